@@ -5,20 +5,20 @@ from inspect import isawaitable
 from attrs import define, evolve, field
 
 from actors.channels import CancelToken, Inbox, Outbox
-from actors.domain import summaries
-from actors.domain.arrival import EMPTY_REPLY, is_blank, well_formed
+from actors.domain.classify import Verdict
+from actors.domain.compaction import summaries
+from actors.domain.compaction.inputs import RepairInput
+from actors.domain.compaction.planning import NeverFits, Plan, TryPromptAlone, plan_repair, refuse_prompt
+from actors.domain.compaction.sizing import SizeEstimator
+from actors.domain.conversation.cleaning import EMPTY_REPLY, is_blank, well_formed
+from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, Usage
 from actors.domain.errors import HandlerError, name_of
 from actors.domain.events import RetryStart
-from actors.domain.failures import Verdict
 from actors.domain.hooks import BeforeCompactEvent, BeforeCompactHook, BeforeCompactResult
-from actors.domain.messages import NO_USAGE, AssistantMessage, Usage
-from actors.domain.planning import Doubt, NeverFits, Plan, plan_repair, refuse_prompt
 from actors.domain.policies import Retry
-from actors.domain.recovery import judge_error, provider_words, repeat_or_stop
+from actors.domain.recovery.decisions import judge_error, provider_words, repeat_or_stop
 from actors.domain.requests import Messages, Request, RequestId, ToolSpec
 from actors.domain.results import Failure
-from actors.domain.situation import Situation
-from actors.domain.sizing import Gauge
 from actors.exchange import Exchange, stray
 from actors.protocol import Cancelled, Compact, Compacted, CompactorInput, Endpoint, Repaired, SessionInput
 from actors.tracing import Trace
@@ -38,7 +38,7 @@ class _Job:
     """One compaction in progress."""
 
     order: Compact
-    situation: Situation
+    situation: RepairInput
     writer: summaries.Summariser
     usage: Usage = NO_USAGE
 
@@ -61,7 +61,7 @@ class Compactor:
     _exchange: Exchange = field(init=False)
     _requests: int = field(init=False, default=0)
     # Kept between compactions when the summariser is not the session's own model.
-    _own_gauge: Gauge | None = field(init=False, default=None)
+    _own_gauge: SizeEstimator | None = field(init=False, default=None)
 
     async def run(self) -> None:
         self._exchange = Exchange(self.inbox, self.retry.stall_timeout)
@@ -83,7 +83,7 @@ class Compactor:
     def _writer_for(self, order: Compact) -> summaries.Summariser:
         situation, model = order.situation, self.summariser.model
         if self.summariser is not self.provider:
-            gauge = self._own_gauge or Gauge(model.context_window, model.context_window)
+            gauge = self._own_gauge or SizeEstimator(model.context_window, model.context_window)
             return summaries.Summariser(model, gauge, order.instructions)
         filled = situation.rejection.filled if situation.rejection else None
         return summaries.Summariser(
@@ -126,7 +126,7 @@ class Compactor:
         return Repaired(plan, summaries.with_pinned(notes, plan.pinned), job.usage, tokens)
 
     async def _plan(self, job: _Job) -> Plan | NeverFits:
-        while isinstance(plan := plan_repair(job.situation), Doubt):
+        while isinstance(plan := plan_repair(job.situation), TryPromptAlone):
             if not await self._prompt_fits(job):
                 return refuse_prompt(job.situation)
         plan = plan or Plan(kept_tokens=job.situation.size)

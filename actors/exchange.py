@@ -11,10 +11,10 @@ from anyio import WouldBlock
 from attrs import evolve
 
 from actors.channels import CancelToken, Inbox
-from actors.domain.arrival import clean_reply
+from actors.domain.conversation.cleaning import clean_reply
+from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.errors import ActorError
 from actors.domain.events import MessageUpdate
-from actors.domain.messages import AssistantMessage
 from actors.domain.requests import Request, RequestId
 from actors.protocol import Call, Endpoint, Overdue, Ping, Reviewed
 

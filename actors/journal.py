@@ -7,9 +7,9 @@ from typing import Protocol
 
 from attrs import evolve
 
-from actors.domain.context import OUTCOME_UNKNOWN, Context
-from actors.domain.messages import Content, Message, Usage, error_result
-from actors.domain.record import (
+from actors.domain.compaction.sizing import SizeEstimator
+from actors.domain.conversation.context import OUTCOME_UNKNOWN, Context
+from actors.domain.conversation.entries import (
     CompactionEntry,
     ContextEdit,
     Entry,
@@ -18,8 +18,8 @@ from actors.domain.record import (
     Record,
     WindowEntry,
 )
+from actors.domain.conversation.messages import Content, Message, Usage, error_result
 from actors.domain.requests import Model
-from actors.domain.sizing import Gauge
 
 
 class Store(Protocol):
@@ -39,10 +39,12 @@ class Journal:
         self._store = store
         self._model = model
         self._reader = (provider, model.name)
-        self.gauge = Gauge(model.context_window, model.context_window)
+        self.gauge = SizeEstimator(model.context_window, model.context_window)
         for learned in record.windows:
             if (learned.provider, learned.model, learned.declared) == (*self._reader, model.context_window):
-                self.gauge = Gauge(learned.window, learned.window if learned.stated else learned.declared)
+                self.gauge = SizeEstimator(
+                    learned.window, learned.window if learned.stated else learned.declared
+                )
         self._reload()
 
     @property
@@ -76,7 +78,7 @@ class Journal:
         call_ids |= self.context.call_ids  # an id stays taken after its call has left the context
         self.context.call_ids = call_ids
 
-    def learn(self, gauge: Gauge) -> None:
+    def learn(self, gauge: SizeEstimator) -> None:
         if gauge.window < self.gauge.window:
             place = self.record.new_id(), self.record.leaf_id
             declared, stated = self._model.context_window, gauge.window == gauge.ceiling

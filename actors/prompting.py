@@ -6,12 +6,14 @@ from attrs import define, field
 
 from actors.channels import CancelToken
 from actors.domain import events
-from actors.domain.context import Item
-from actors.domain.failures import Verdict
-from actors.domain.messages import UserMessage
-from actors.domain.planning import NeverFits, plan_repair, refuse_prompt
+from actors.domain.classify import Verdict
+from actors.domain.compaction.inputs import RepairInput
+from actors.domain.compaction.planning import NeverFits, plan_repair, refuse_prompt
+from actors.domain.compaction.sizing import weigh
+from actors.domain.conversation.context import Item
+from actors.domain.conversation.messages import UserMessage
 from actors.domain.policies import Retry
-from actors.domain.recovery import (
+from actors.domain.recovery.decisions import (
     ABORTED,
     CONTINUE,
     EARLY_LENGTH,
@@ -24,8 +26,6 @@ from actors.domain.recovery import (
     unrepaired,
 )
 from actors.domain.results import CompactionReason, CompactionResult, Failure
-from actors.domain.situation import Situation
-from actors.domain.sizing import weigh
 from actors.room import Room
 from actors.turns import Attempt, Turns
 
@@ -202,7 +202,7 @@ class Prompting:
             else None
         )
 
-    async def _give_up(self, situation: Situation, finish: Finish) -> Finish | None:
+    async def _give_up(self, situation: RepairInput, finish: Finish) -> Finish | None:
         """An overflow that is not repaired still teaches the window, so the next prompt does better."""
         self.turns.journal.learn(situation.gauge)
         self._conclude(finish)

@@ -11,19 +11,20 @@ Every `Call` gets exactly one `End`, on success, failure, stall and abort alike,
 
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from typing import Any, Protocol
 
 from attrs import frozen
 
 from actors.channels import CancelToken, Inbox, Outbox
+from actors.domain.compaction.inputs import RepairInput
+from actors.domain.compaction.planning import NeverFits, Plan
+from actors.domain.compaction.sizing import SizeEstimator
+from actors.domain.conversation.messages import AssistantMessage, Content, Usage, UserMessage
 from actors.domain.errors import HandlerError
 from actors.domain.events import MessageUpdate, RetryStart
-from actors.domain.messages import AssistantMessage, Content, Usage, UserMessage
-from actors.domain.planning import NeverFits, Plan
 from actors.domain.requests import Model, Request, RequestId, ToolSpec
 from actors.domain.results import CompactionResult, Failure, PromptResult
-from actors.domain.situation import Situation
-from actors.domain.sizing import Gauge
 
 
 @frozen
@@ -68,7 +69,7 @@ class Overdue:
 @frozen
 class Compact:
     request_id: RequestId
-    situation: Situation
+    situation: RepairInput
     instructions: str
     abort: CancelToken
 
@@ -91,7 +92,7 @@ class Compacted:
     request_id: RequestId
     result: Repaired | NeverFits | Failure | Cancelled | HandlerError
     # What summary requests have shown of the window.
-    gauge: Gauge
+    gauge: SizeEstimator
 
 
 @frozen
@@ -142,3 +143,35 @@ class Endpoint:
 class Tool:
     spec: ToolSpec
     run: Callable[[Mapping[str, Any]], Awaitable[Content]]
+    # May overlap with other such calls of the same reply.
+    concurrent: bool = False
+    needs_approval: bool = False
+    timeout: float | None = None
+
+
+@frozen
+class ToolContext:
+    """Given to a tool's parameter of this type, which the model never sees."""
+
+    call_id: str
+    deps: Any = None
+
+
+# Set in the task of each call.
+current_call: ContextVar[ToolContext] = ContextVar("current_call")
+
+
+@frozen
+class Output:
+    """The type that a prompt's answer must have."""
+
+    schema: Mapping[str, Any]
+    # Raises ValueError, with a reason for the model to read.
+    parse: Callable[[str], Any]
+
+
+class RequestObserver(Protocol):
+    """Told of every attempt, summaries included. One request is in flight at a time."""
+
+    def request_started(self, provider: str, request: Request) -> None: ...
+    def request_ended(self, reply: AssistantMessage) -> None: ...

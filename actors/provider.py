@@ -6,15 +6,26 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-from attrs import frozen
+from attrs import evolve, field, frozen
 
 from actors.channels import Inbox, Outbox, is_own_cancellation
-from actors.domain.arrival import parse_call
+from actors.domain.classify import report_of
+from actors.domain.conversation.cleaning import parse_call
+from actors.domain.conversation.messages import (
+    NO_USAGE,
+    AssistantMessage,
+    Block,
+    Extra,
+    StopReason,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+)
 from actors.domain.errors import sole_exception
 from actors.domain.events import MessageUpdate
-from actors.domain.failures import report_of
-from actors.domain.messages import NO_USAGE, AssistantMessage, Block, StopReason, Text, Thinking, Usage
 from actors.domain.requests import Request
+from actors.domain.shape import Shape
 from actors.protocol import Call, End, Ping, ProviderOutput
 
 # A provider that never waits must still let an abort, and other sessions, through.
@@ -26,7 +37,7 @@ PATIENCE = 1.0
 class Reply:
     """Where a provider function puts its reply, piece by piece. Returning from the function ends it."""
 
-    __slots__ = ("_blocks", "_id", "_kind", "_parts", "_send", "_sent", "_stop_reason", "_usage")
+    __slots__ = ("_blocks", "_id", "_kind", "_notes", "_parts", "_send", "_sent", "_stop_reason", "_usage")
 
     def __init__(self, call: Call, outbox: Outbox[ProviderOutput]) -> None:
         self._id = call.request_id
@@ -36,6 +47,7 @@ class Reply:
         self._kind = "text"
         self._parts: list[str] = []
         self._usage = NO_USAGE
+        self._notes: dict[str, Any] | None = None
         self._stop_reason: StopReason = "stop"
 
     async def text(self, delta: str) -> None:
@@ -57,12 +69,24 @@ class Reply:
         self, name: str, arguments: Mapping[str, Any] | str = "", id: str | None = None
     ) -> None:
         """`arguments` may be the model's raw JSON text."""
-        call = parse_call(id or "", name, arguments)
+        await self.block(parse_call(id or "", name, arguments))
+
+    async def block(self, block: Block, *, streamed: bool = False) -> None:
+        """A whole block. If it was `streamed`, it stands for the deltas since the block before."""
+        if streamed:
+            self._parts.clear()
         self._close_block()
-        self._blocks.append(call)
-        self._send(MessageUpdate(self._id, call.name, "tool_call"))
-        if self._stop_reason == "stop":
-            self._stop_reason = "toolUse"
+        self._blocks.append(block)
+        if type(block) is ToolCall:
+            self._send(MessageUpdate(self._id, block.name, "tool_call"))
+            if self._stop_reason == "stop":
+                self._stop_reason = "toolUse"
+        elif isinstance(block, Text | Thinking) and block.text and not streamed:
+            self._send(MessageUpdate(self._id, block.text, "text" if type(block) is Text else "thinking"))
+
+    async def extra(self, extra: Extra = None, *, model: str | None = None) -> None:
+        """Fields of the whole message to get back with it, and the name that the server gave its model."""
+        self._notes = (self._notes or {}) | {"extra": extra, "response_model": model}
 
     async def ping(self) -> None:
         """Show life without output, so that a long silence is not taken for a stall."""
@@ -72,10 +96,15 @@ class Reply:
         """`input` leaves out the tokens read from, or written to, a cache."""
         self._usage = Usage(int(input), int(output), int(cache_read), int(cache_write))
 
-    async def stop(self, reason: Literal["stop", "toolUse", "length"]) -> None:
-        if reason not in ("stop", "toolUse", "length"):
-            raise ValueError(f"a stop reason is 'stop', 'toolUse' or 'length', not {reason!r}")
-        self._stop_reason = reason
+    async def stop(self, reason: Literal["stop", "toolUse", "length", "full", "pause"]) -> None:
+        """A reply is cut by the output cap at "length", and by the end of the window when it is "full"."""
+        if reason not in ("stop", "toolUse", "length", "full", "pause"):
+            raise ValueError(
+                f"a stop reason is 'stop', 'toolUse', 'length', 'full' or 'pause', not {reason!r}"
+            )
+        self._stop_reason = "length" if reason == "full" else reason
+        if reason == "full":
+            self._notes = (self._notes or {}) | {"window_full": True}
 
     def _stream(self, kind: Literal["text", "thinking"], delta: str) -> bool:
         """Returns whether a checkpoint is due."""
@@ -104,10 +133,14 @@ class Reply:
         content, model = tuple(self._blocks), call.request.model
         if cause is None:
             stop_reason = "aborted" if call.cancel.cancelled else self._stop_reason
-            send(End(self._id, AssistantMessage(content, stop_reason, name, model, self._usage)))
+            message = AssistantMessage(content, stop_reason, name, model, self._usage)
+            send(End(self._id, evolve(message, **self._notes) if self._notes else message))
         else:
-            report = report_of(cause, None, None, time.time())
-            send(End(self._id, AssistantMessage(content, "error", name, model, self._usage, *report), cause))
+            text, status, wait, should_retry = report_of(cause, None, None, time.time())
+            failed = AssistantMessage(
+                content, "error", name, model, self._usage, text, status, wait, None, should_retry
+            )
+            send(End(self._id, failed, cause))
 
 
 def _refuse_late_output(_: ProviderOutput) -> None:
@@ -121,6 +154,8 @@ ProviderFunction = Callable[[Request, Reply], Awaitable[None]]
 class FunctionActor:
     name: str
     function: ProviderFunction
+    # The shape that worked for each model, which its sessions share.
+    shapes: dict[str, Shape] = field(factory=dict, eq=False, repr=False)
 
     async def run(self, inbox: Inbox[Call], outbox: Outbox[ProviderOutput]) -> None:
         call_later = asyncio.get_running_loop().call_later

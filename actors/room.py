@@ -3,15 +3,15 @@
 from attrs import define, evolve
 
 from actors.channels import CancelToken, Inbox, Outbox
-from actors.domain import budgets
-from actors.domain.context import Item
+from actors.domain.compaction import shares
+from actors.domain.compaction.inputs import RepairInput
+from actors.domain.compaction.planning import NeverFits
+from actors.domain.conversation.context import Item
 from actors.domain.errors import HandlerError
 from actors.domain.events import CompactionEnd, CompactionStart, ContextEdited, RetryStart
-from actors.domain.planning import NeverFits
 from actors.domain.policies import Compaction
 from actors.domain.requests import RequestId
 from actors.domain.results import CompactionReason, CompactionResult, Failure
-from actors.domain.situation import Situation
 from actors.exchange import stray
 from actors.journal import Journal
 from actors.protocol import Cancelled, Compact, Compacted, Endpoint, Repaired, SessionInput
@@ -31,21 +31,23 @@ class Room:
 
     def is_short(self) -> bool:
         journal, gauge = self.journal, self.journal.gauge
-        threshold = budgets.threshold(gauge.window, journal.preamble_weight * gauge.density, self.policy)
+        threshold = shares.threshold(gauge.window, journal.preamble_weight * gauge.density, self.policy)
         return self.policy.enabled and gauge.size(journal.weight) > threshold
 
     def situation(
         self, reason: CompactionReason, pending: list[Item] | None = None, answered: list[Item] | None = None
-    ) -> Situation:
+    ) -> RepairInput:
         journal, max_tokens = self.journal, self.provider.model.max_tokens
         state = journal.context.items(), journal.preamble_weight, journal.gauge
-        return Situation(reason, *state, max_tokens, self.policy, tuple(pending or ()), tuple(answered or ()))
+        return RepairInput(
+            reason, *state, max_tokens, self.policy, tuple(pending or ()), tuple(answered or ())
+        )
 
     def omit(self, entry_id: str, reason: str) -> None:
         self.journal.edit(entry_id, None)
         self.subscribers.emit(ContextEdited(entry_id, True, reason))
 
-    def refuse(self, refusal: NeverFits, situation: Situation) -> Failure:
+    def refuse(self, refusal: NeverFits, situation: RepairInput) -> Failure:
         for entry_id in refusal.omit:
             self.omit(entry_id, "it can never fit")
         journal, gauge = self.journal, self.journal.gauge
@@ -58,7 +60,7 @@ class Room:
         return refusal.failure
 
     async def compact(
-        self, situation: Situation, request_id: RequestId, abort: CancelToken, instructions: str = ""
+        self, situation: RepairInput, request_id: RequestId, abort: CancelToken, instructions: str = ""
     ) -> tuple[CompactionResult, Failure | NeverFits | None]:
         emit, before = self.subscribers.emit, situation.size
         emit(CompactionStart(situation.reason, before))

@@ -8,12 +8,12 @@ from typing import TypeVar, assert_never
 from attrs import evolve, frozen
 
 from actors.channels import CancelToken, Inbox
+from actors.domain.compaction.planning import plan_repair
+from actors.domain.conversation.messages import UserMessage
 from actors.domain.errors import HandlerError, RecordError
 from actors.domain.events import AgentSettled
-from actors.domain.messages import UserMessage
-from actors.domain.planning import plan_repair
 from actors.domain.policies import Retry
-from actors.domain.recovery import Finish
+from actors.domain.recovery.decisions import Finish
 from actors.domain.results import CompactionResult, Failure, PromptResult
 from actors.prompting import Prompting
 from actors.protocol import Branch, Command, CompactNow, Prompt

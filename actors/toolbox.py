@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 import anyio
 
 from actors.channels import CancelToken, is_own_cancellation
-from actors.domain.arrival import NO_OUTPUT, clean_content, well_formed
+from actors.domain.conversation.cleaning import NO_OUTPUT, clean_content, well_formed
+from actors.domain.conversation.messages import ToolCall, ToolResultMessage, error_result
 from actors.domain.errors import sole_exception
 from actors.domain.events import Event, ToolExecutionEnd, ToolExecutionStart
-from actors.domain.messages import ToolCall, ToolResultMessage, error_result
 from actors.protocol import Tool
 
 CUT_OFF = "Not run: the reply was cut off, so the arguments may be incomplete. Send a shorter call."

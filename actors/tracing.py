@@ -5,8 +5,8 @@ from typing import Any, Generic, Protocol, TypeVar
 from attrs import evolve, frozen
 
 from actors.channels import Outbox
-from actors.domain.failures import Verdict
-from actors.domain.messages import AssistantMessage
+from actors.domain.classify import Verdict
+from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.requests import RequestId
 from actors.protocol import Call, Compact, Compacted, End, Reviewed
 

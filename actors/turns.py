@@ -4,10 +4,10 @@ from attrs import define, field, frozen
 
 from actors.channels import CancelToken
 from actors.domain import events
-from actors.domain.arrival import with_unique_ids
-from actors.domain.failures import Verdict
-from actors.domain.messages import AssistantMessage, Message, error_result
-from actors.domain.recovery import judge
+from actors.domain.classify import Verdict
+from actors.domain.conversation.cleaning import with_unique_ids
+from actors.domain.conversation.messages import AssistantMessage, Message, error_result
+from actors.domain.recovery.decisions import judge
 from actors.domain.requests import Request, RequestId, ToolSpec
 from actors.exchange import Exchange
 from actors.journal import Journal

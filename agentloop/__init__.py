@@ -7,21 +7,13 @@ from agentloop import _shadowing  # noqa: F401 (must run before anything imports
 
 # isort: split
 from actors.channels import CancelToken, Inbox, Outbox
-from actors.domain.errors import (
-    ActorError,
-    AgentLoopError,
-    HandlerError,
-    ProviderError,
-    RecordError,
-    SessionError,
-)
-from actors.domain.events import Event, MessageUpdate
-from actors.domain.failures import MARKER, Verdict
-from actors.domain.hooks import BeforeCompactEvent, BeforeCompactResult, MessageEndEvent, MessageEndResult
-from actors.domain.messages import (
+from actors.domain.classify import MARKER, Verdict
+from actors.domain.conversation.entries import CompactionEntry, ContextEdit, Entry, MessageEntry
+from actors.domain.conversation.messages import (
     AssistantMessage,
     Image,
     Message,
+    Opaque,
     Text,
     Thinking,
     ToolCall,
@@ -29,11 +21,21 @@ from actors.domain.messages import (
     Usage,
     UserMessage,
 )
-from actors.domain.policies import Compaction, Retry
-from actors.domain.record import CompactionEntry, ContextEdit, Entry, MessageEntry
+from actors.domain.errors import (
+    ActorError,
+    AgentLoopError,
+    HandlerError,
+    ProviderError,
+    RecordError,
+    SessionError,
+    ToolError,
+)
+from actors.domain.events import Event, MessageUpdate
+from actors.domain.hooks import BeforeCompactEvent, BeforeCompactResult, MessageEndEvent, MessageEndResult
+from actors.domain.policies import Budget, Compaction, Retry
 from actors.domain.requests import Model, Request, ToolSpec
 from actors.domain.results import CompactionResult, PromptResult
-from actors.protocol import Call, End, Ping, ProviderActor, ProviderOutput, Tool
+from actors.protocol import Call, End, Ping, ProviderActor, ProviderOutput, Tool, ToolContext
 from actors.provider import Reply
 from agentloop.errors import classify, overflow_guard
 from agentloop.providers import anthropic_provider, openai_provider, provider
@@ -43,21 +45,21 @@ from agentloop.tools import tool
 from agentloop.wiring import open_session
 
 if TYPE_CHECKING:
-    from agentloop.providers.scripted import ScriptedProvider
-    from agentloop.simulation.clock import VirtualTimeError, VirtualTimeLoop, run_virtual
-    from agentloop.simulation.report import Report
-    from agentloop.simulation.runner import run_scenario
-    from agentloop.simulation.scenario import Scenario, ScenarioError, load_scenario
-    from agentloop.simulation.sweeping import SweepResult, sweep
+    from agentloop.testing.clock import VirtualTimeError, VirtualTimeLoop, run_virtual
+    from agentloop.testing.report import Report
+    from agentloop.testing.runner import run_scenario
+    from agentloop.testing.scenario import Scenario, ScenarioError, load_scenario
+    from agentloop.testing.scripted import ScriptedProvider
+    from agentloop.testing.sweeping import SweepResult, sweep
 
 # A program that only runs the loop does not pay for importing the simulator.
 _LOADED_ON_USE = {
-    "providers.scripted": ("ScriptedProvider",),
-    "simulation.clock": ("VirtualTimeError", "VirtualTimeLoop", "run_virtual"),
-    "simulation.report": ("Report",),
-    "simulation.runner": ("run_scenario",),
-    "simulation.scenario": ("Scenario", "ScenarioError", "load_scenario"),
-    "simulation.sweeping": ("SweepResult", "sweep"),
+    "testing.scripted": ("ScriptedProvider",),
+    "testing.clock": ("VirtualTimeError", "VirtualTimeLoop", "run_virtual"),
+    "testing.report": ("Report",),
+    "testing.runner": ("run_scenario",),
+    "testing.scenario": ("Scenario", "ScenarioError", "load_scenario"),
+    "testing.sweeping": ("SweepResult", "sweep"),
 }
 
 __all__ = [
@@ -67,6 +69,7 @@ __all__ = [
     "AssistantMessage",
     "BeforeCompactEvent",
     "BeforeCompactResult",
+    "Budget",
     "Call",
     "CancelToken",
     "Compaction",
@@ -85,6 +88,7 @@ __all__ = [
     "MessageEntry",
     "MessageUpdate",
     "Model",
+    "Opaque",
     "Outbox",
     "Ping",
     "PromptResult",
@@ -107,6 +111,8 @@ __all__ = [
     "Thinking",
     "Tool",
     "ToolCall",
+    "ToolContext",
+    "ToolError",
     "ToolResultMessage",
     "ToolSpec",
     "Usage",

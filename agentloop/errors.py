@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from attrs import evolve, frozen
 
-from actors.domain.failures import MARKER, Verdict, classify_text, report_of
+from actors.domain.classify import MARKER, Verdict, classify_text, report_of
 from actors.domain.hooks import MessageEndEvent, MessageEndHandler, MessageEndResult
 
 

@@ -2,9 +2,9 @@
 
 import os
 
-from actors.domain.context import Context
-from actors.domain.messages import Message
-from actors.domain.record import Entry, Record
+from actors.domain.conversation.context import Context
+from actors.domain.conversation.entries import Entry, Record
+from actors.domain.conversation.messages import Message
 
 
 class RecordView:

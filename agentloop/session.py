@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from actors.channels import CancelToken, Inbox
-from actors.domain.arrival import user_message
+from actors.domain.conversation.cleaning import user_message
+from actors.domain.conversation.messages import Image, UserMessage
 from actors.domain.errors import ActorError, SessionError
 from actors.domain.events import Event
-from actors.domain.messages import Image, UserMessage
 from actors.domain.results import CompactionResult, PromptResult
 from actors.journal import Journal
 from actors.protocol import Branch, Command, CompactNow, Prompt

@@ -8,12 +8,12 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 from actors.compactor import Compactor
-from actors.domain.arrival import well_formed
+from actors.domain.compaction.sizing import weigh_preamble
+from actors.domain.conversation.cleaning import well_formed
+from actors.domain.conversation.entries import Record
 from actors.domain.hooks import BeforeCompactHook, MessageEndHandler
 from actors.domain.policies import Compaction, Retry
-from actors.domain.record import Record
 from actors.domain.requests import Model
-from actors.domain.sizing import weigh_preamble
 from actors.exchange import Exchange
 from actors.journal import Journal
 from actors.middleware import Middleware

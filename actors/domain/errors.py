@@ -23,6 +23,10 @@ class ProviderError(AgentLoopError):
         self.headers = headers
 
 
+class ToolError(AgentLoopError):
+    """Raised by a tool to tell the model what went wrong. Of any other exception it learns only the type."""
+
+
 class HandlerError(AgentLoopError):
     """A handler, a hook or a subscriber broke its contract."""
 
@@ -32,7 +36,7 @@ class ActorError(AgentLoopError):
 
 
 class SessionError(AgentLoopError):
-    """The session is busy or closed."""
+    """The session is busy or closed, or is not in the state that the call needs."""
 
 
 class RecordError(AgentLoopError):

@@ -4,8 +4,8 @@ from typing import ClassVar, Literal
 
 from attrs import frozen
 
-from actors.domain.failures import Verdict
-from actors.domain.messages import AssistantMessage, Message, ToolCall, ToolResultMessage
+from actors.domain.classify import Verdict
+from actors.domain.conversation.messages import AssistantMessage, Message, ToolCall, ToolResultMessage
 from actors.domain.requests import RequestId
 from actors.domain.results import CompactionReason, CompactionResult, PromptResult
 
@@ -86,6 +86,8 @@ class ToolExecutionEnd:
     type: ClassVar[Literal["tool_execution_end"]] = "tool_execution_end"
     call: ToolCall
     result: ToolResultMessage
+    # What the tool raised. Only subscribers see it whole.
+    exception: BaseException | None = None
 
 
 @frozen
@@ -101,6 +103,25 @@ class RetryEnd:
     type: ClassVar[Literal["auto_retry_end"]] = "auto_retry_end"
     attempt: int
     success: bool
+
+
+@frozen
+class RequestReshaped:
+    """A refused request is sent again in a plainer form."""
+
+    type: ClassVar[Literal["request_reshaped"]] = "request_reshaped"
+    change: str
+    error: str
+
+
+@frozen
+class ModelFallback:
+    """`provider` and `model` take over, because the model before failed with `error`."""
+
+    type: ClassVar[Literal["model_fallback"]] = "model_fallback"
+    provider: str
+    model: str
+    error: str
 
 
 @frozen
@@ -130,6 +151,8 @@ Event = (
     | ToolExecutionEnd
     | RetryStart
     | RetryEnd
+    | RequestReshaped
+    | ModelFallback
     | CompactionStart
     | CompactionEnd
 )

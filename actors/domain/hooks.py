@@ -6,8 +6,17 @@ from typing import ClassVar, Literal, get_args
 
 from attrs import evolve, frozen
 
+from actors.domain.conversation.messages import (
+    AssistantMessage,
+    Message,
+    Opaque,
+    StopReason,
+    Text,
+    Thinking,
+    ToolCall,
+    Usage,
+)
 from actors.domain.errors import HandlerError, name_of
-from actors.domain.messages import AssistantMessage, Message, StopReason, Text, Thinking, ToolCall, Usage
 from actors.domain.requests import Purpose
 from actors.domain.results import CompactionReason
 
@@ -60,7 +69,7 @@ def flaw_of(message: object) -> str | None:
     if not isinstance(message.content, tuple | list):
         return "a message whose content is not a tuple of blocks"
     for block in message.content:
-        if type(block) not in (Text, Thinking, ToolCall):
+        if type(block) not in (Text, Thinking, ToolCall, Opaque):
             return f"a {type(block).__name__} where a Text, Thinking or ToolCall block belongs"
     return None
 

@@ -28,3 +28,11 @@ class Compaction:
     reserve_tokens: int | None = field(default=None, validator=optional(ge(0)))
     keep_recent_tokens: int | None = field(default=None, validator=optional(ge(0)))
     instructions: str = ""
+
+
+@frozen(kw_only=True)
+class Budget:
+    """What one prompt may spend. Tokens are input, cache and output together."""
+
+    tokens: int | None = field(default=None, validator=optional(gt(0)))
+    seconds: float | None = field(default=None, validator=optional(gt(0)))

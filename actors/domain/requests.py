@@ -7,7 +7,8 @@ from typing import Any, Literal, overload
 from attrs import field, frozen
 from attrs.validators import gt, instance_of
 
-from actors.domain.messages import Message
+from actors.domain.conversation.messages import Message
+from actors.domain.shape import ORIGINAL, Shape
 
 Purpose = Literal["reply", "summary"]
 
@@ -70,12 +71,18 @@ class Messages(Sequence[Message]):
 
 @frozen
 class Request:
+    """For a `summary`, a provider leaves out whatever would force the reply's shape, such as a named tool."""
+
     purpose: Purpose
     model: str
     system: str
     messages: Messages
     tools: tuple[ToolSpec, ...]
     max_tokens: int
+    # The JSON Schema of a typed answer.
+    output_schema: Mapping[str, Any] | None = None
+    # The plainer form that this server needs. Its changes to the messages have been made already.
+    shape: Shape = ORIGINAL
 
 
 @frozen

@@ -1,13 +1,14 @@
 """How a prompt or a compaction ended."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from attrs import frozen
 
-from actors.domain.messages import AssistantMessage, UserMessage
+from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, ToolCall, Usage, UserMessage
 
-Outcome = Literal["answered", "truncated", "failed", "aborted"]
-CompactionReason = Literal["threshold", "overflow", "manual"]
+Outcome = Literal["answered", "truncated", "failed", "aborted", "paused"]
+# "saving": old tool traffic is given up to lower the bill, while the window still has room.
+CompactionReason = Literal["threshold", "overflow", "manual", "saving"]
 
 
 @frozen
@@ -29,6 +30,12 @@ class PromptResult:
     error: str | None = None
     advice: str | None = None
     cause: BaseException | None = None
+    # Everything reported for this prompt, summaries and failed attempts included.
+    usage: Usage = NO_USAGE
+    # The typed answer, when one was asked for.
+    output: Any = None
+    # The calls that wait for approval.
+    pending: tuple[ToolCall, ...] = ()
 
     @property
     def text(self) -> str:

@@ -2,17 +2,17 @@ import asyncio
 import io
 import signal
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from actors.domain.arrival import is_blank
+from actors.domain.conversation.cleaning import is_blank
 from actors.domain.events import Event, MessageUpdate
-from actors.domain.requests import Model
+from actors.domain.requests import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, Model
 from actors.domain.results import PromptResult
-from agentloop.cli import UsageError, complain
+from agentloop.cli import UsageError, add_session_options, complain, positive
 from agentloop.cli.outputs import trace_logger
 from agentloop.errors import overflow_guard
 from agentloop.providers import anthropic_provider, openai_provider
@@ -118,6 +118,26 @@ def _is_url(text: str) -> bool:
         return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
     except ValueError:
         return False
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "prompt", nargs="?", metavar="PROMPT", help="without one, each line of input is a prompt"
+    )
+    parser.add_argument("--provider", choices=("openai", "anthropic"), required=True)
+    parser.add_argument("--model", metavar="NAME", required=True)
+    parser.add_argument("--base-url", metavar="URL")
+    parser.add_argument(
+        "--context-window", type=positive, default=DEFAULT_WINDOW, metavar="N", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--max-tokens", type=positive, default=DEFAULT_MAX_TOKENS, metavar="N", help="default: %(default)s"
+    )
+    parser.add_argument("--system", default="", metavar="TEXT", help="the system prompt")
+    parser.add_argument(
+        "--guard", action="append", default=[], metavar="PHRASE", help="an overflow's wording; may repeat"
+    )
+    add_session_options(parser)
 
 
 def main(arguments: Namespace) -> int:

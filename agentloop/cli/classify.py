@@ -1,11 +1,11 @@
 import json
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 import msgspec
 
-from actors.domain.failures import UNKNOWN
-from actors.domain.recovery import guard_advice
+from actors.domain.classify import UNKNOWN
+from actors.domain.recovery.decisions import guard_advice
 from agentloop.cli import UsageError
 from agentloop.errors import classify
 
@@ -28,6 +28,15 @@ def _judge_lines() -> None:
             raise UsageError(f"standard input, line {number}: {error}") from None
         verdict = classify(given.text, given.status, given.headers)
         print(json.dumps({key: getattr(verdict, key) for key in ("kind", "reason", *_FIGURES)}), flush=True)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    given = parser.add_mutually_exclusive_group(required=True)
+    given.add_argument("text", nargs="?", metavar="TEXT")
+    given.add_argument(
+        "--jsonl", action="store_true", help='judge each {"text", "status"} line of standard input'
+    )
+    parser.add_argument("--status", type=int, help="the HTTP status of TEXT")
 
 
 def main(arguments: Namespace) -> int:

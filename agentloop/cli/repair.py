@@ -1,7 +1,12 @@
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
 from agentloop.storage.repair import repair
 from agentloop.views.terminal import one_line
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("record", metavar="RECORD")
+    parser.add_argument("out", metavar="OUT")
 
 
 def main(arguments: Namespace) -> int:

@@ -1,13 +1,13 @@
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from actors.tracing import Logger
-from agentloop.cli import UsageError, complain
+from agentloop.cli import SCENARIO_HELP, UsageError, add_session_options, complain
 from agentloop.cli.outputs import check_page_path, trace_logger, write_page
-from agentloop.simulation.report import Report
-from agentloop.simulation.runner import run_scenario
-from agentloop.simulation.scenario import Scenario, load_scenario
+from agentloop.testing.report import Report
+from agentloop.testing.runner import run_scenario
+from agentloop.testing.scenario import Scenario, load_scenario
 from agentloop.views.terminal import one_line
 
 
@@ -30,6 +30,13 @@ def _run(name: str, scenario: Scenario, arguments: Namespace) -> Report:
     report = run_scenario(scenario, log=_Tee(hops, log), **options)
     write_page(arguments.html, render(scenario.description or name, report.record._record, hops.hops))
     return report
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("scenarios", nargs="+", metavar="SCENARIO", help=SCENARIO_HELP)
+    parser.add_argument("--json", action="store_true", help="print each report as one line of JSON")
+    parser.add_argument("--html", metavar="FILE", help="also draw the run as a page")
+    add_session_options(parser)
 
 
 def main(arguments: Namespace) -> int:

@@ -1,10 +1,10 @@
 import json
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from actors.domain.projection import project
-from actors.domain.record import Record
+from actors.domain.conversation.entries import Record
+from actors.domain.conversation.projection import project
 from agentloop.cli import complain
 from agentloop.cli.outputs import check_page_path, write_page
 from agentloop.storage.reader import load
@@ -19,6 +19,13 @@ def _context_lines(record: Record) -> Iterator[str]:
             yield f"{one_line(shown.entry_id)} {'summary' if shown.is_summary else message.role}"
             # Indented, so that no text can pass for the start of another message.
             yield from (f"    {line}" for line in inert(shown.text or gist(message)).splitlines())
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("record", metavar="RECORD")
+    parser.add_argument("--context", action="store_true", help="show only what a model would see")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--html", metavar="FILE", help="draw the record as a page instead")
 
 
 def main(arguments: Namespace) -> int:

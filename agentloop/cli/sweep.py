@@ -1,8 +1,17 @@
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from agentloop.simulation.sweeping import sweep
+from agentloop.cli import SCENARIO_HELP, positive
+from agentloop.testing.sweeping import sweep
 from agentloop.views.terminal import inert
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("scenario", metavar="SCENARIO", help=SCENARIO_HELP)
+    parser.add_argument("--runs", type=positive, default=1000, metavar="N", help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, metavar="S", help="default: %(default)s")
+    parser.add_argument("--workers", type=positive, metavar="N", help="default: one for each core")
+    parser.add_argument("--out", default="sweep-failures", metavar="FOLDER", help="default: %(default)s")
 
 
 def main(arguments: Namespace) -> int:

@@ -11,8 +11,16 @@ import msgspec
 from attrs import frozen
 from msgspec import Struct, field
 
+from actors.domain.conversation.messages import (
+    Block,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResultMessage,
+)
 from actors.domain.errors import ProviderError
-from actors.domain.messages import Block, Image, Message, Text, Thinking, ToolCall, ToolResultMessage
 from actors.domain.requests import Request
 from actors.provider import Reply
 from agentloop.providers.sdk import CONNECT_TIMEOUT, NO_KEY, SdkProvider, headers_for

@@ -10,8 +10,7 @@ import openai
 from attrs import frozen
 from msgspec import Struct
 
-from actors.domain.errors import AgentLoopError, ProviderError
-from actors.domain.messages import (
+from actors.domain.conversation.messages import (
     AssistantMessage,
     Content,
     Image,
@@ -20,11 +19,12 @@ from actors.domain.messages import (
     ToolResultMessage,
     text_of,
 )
+from actors.domain.errors import AgentLoopError, ProviderError
 from actors.domain.requests import Request
 from actors.provider import Reply
 from agentloop.providers.sdk import CONNECT_TIMEOUT, NO_KEY, SdkProvider, headers_for
-from agentloop.providers.strictness import arguments_json
 from agentloop.providers.wire import STREAM_CUT
+from agentloop.testing.strictness import arguments_json
 
 # Servers stream thinking under either name. The name is kept as its signature, to send it back the same way.
 _THINKING_FIELDS = ("reasoning_content", "reasoning")

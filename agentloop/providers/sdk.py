@@ -12,8 +12,8 @@ import anyio
 from attrs import field, frozen
 
 from actors.channels import Inbox, Outbox
+from actors.domain.classify import report_of
 from actors.domain.errors import ProviderError, sole_exception
-from actors.domain.failures import report_of
 from actors.domain.requests import Request
 from actors.protocol import Call, ProviderOutput
 from actors.provider import FunctionActor, Reply
@@ -70,7 +70,7 @@ def _without_secrets(text: str, client: Any) -> str:
 
 
 def _failure(error: BaseException, client: Any) -> ProviderError:
-    text, status, retry_after = report_of(error, None, None, time.time())
+    text, status, retry_after, _ = report_of(error, None, None, time.time())
     if error.__cause__ and status is None:
         url = client.base_url.copy_with(userinfo=b"", query=None)
         text = f"{text} {error.__cause__!r} at {url}"

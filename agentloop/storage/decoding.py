@@ -6,7 +6,16 @@ from typing import Any, get_args
 import msgspec
 from msgspec import Struct, convert
 
-from actors.domain.messages import (
+from actors.domain.conversation.entries import (
+    CompactionEntry,
+    ContextEdit,
+    Entry,
+    MessageEntry,
+    NoteEntry,
+    OtherEntry,
+    WindowEntry,
+)
+from actors.domain.conversation.messages import (
     AssistantMessage,
     Block,
     Content,
@@ -18,15 +27,6 @@ from actors.domain.messages import (
     ToolResultMessage,
     Usage,
     UserMessage,
-)
-from actors.domain.record import (
-    CompactionEntry,
-    ContextEdit,
-    Entry,
-    MessageEntry,
-    NoteEntry,
-    OtherEntry,
-    WindowEntry,
 )
 from agentloop.storage.encoding import WINDOW_TYPE
 

@@ -7,18 +7,26 @@ from typing import Any, assert_never
 
 import msgspec
 
-from actors.domain.messages import (
+from actors.domain.conversation.entries import (
+    CompactionEntry,
+    ContextEdit,
+    Entry,
+    MessageEntry,
+    OtherEntry,
+    WindowEntry,
+)
+from actors.domain.conversation.messages import (
     AssistantMessage,
     Block,
     Image,
     Message,
+    Opaque,
     Text,
     Thinking,
     ToolCall,
     ToolResultMessage,
     Usage,
 )
-from actors.domain.record import CompactionEntry, ContextEdit, Entry, MessageEntry, OtherEntry, WindowEntry
 
 VERSION = 3
 WINDOW_TYPE = "agentloop.window"
@@ -49,6 +57,8 @@ def _block(block: Block) -> _Json:
                 "arguments": dict(block.arguments),
             }
             return call | _given(malformedArguments=block.malformed)
+        case Opaque():
+            return {"type": "opaque", "format": block.format, "data": block.data}
         case _:
             assert_never(block)
 

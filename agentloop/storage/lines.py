@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from actors.domain.arrival import well_formed
+from actors.domain.conversation.cleaning import well_formed
 from actors.domain.errors import RecordError
 from agentloop.storage.encoding import VERSION
 

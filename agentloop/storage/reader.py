@@ -9,8 +9,8 @@ from array import array
 from collections.abc import Iterator, MutableMapping, Sequence
 from typing import NamedTuple
 
+from actors.domain.conversation.entries import Entry, Record, WindowEntry
 from actors.domain.errors import RecordError
-from actors.domain.record import Entry, Record, WindowEntry
 from agentloop.storage.decoding import decode_entry
 from agentloop.storage.encoding import WINDOW_TYPE
 from agentloop.storage.lines import Path, is_header, is_torn_header, numbered_lines, read_link

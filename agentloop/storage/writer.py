@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import filelock
 
+from actors.domain.conversation.entries import Entry, Record
 from actors.domain.errors import RecordError
-from actors.domain.record import Entry, Record
 from agentloop.storage.encoding import encode_entry, new_header
 from agentloop.storage.lines import MAX_LINE_BYTES, Path
 from agentloop.storage.reader import load

@@ -3,9 +3,16 @@
 from collections.abc import Iterator
 
 from actors.domain import events
-from actors.domain.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResultMessage
+from actors.domain.conversation.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Text,
+    ToolCall,
+    ToolResultMessage,
+)
 from actors.domain.results import PromptResult
-from agentloop.simulation.report import Report
+from agentloop.testing.report import Report
 from agentloop.views.terminal import inert, one_line
 
 

@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from actors.domain.messages import NO_USAGE, AssistantMessage, ToolResultMessage, Usage, text_of
-from actors.domain.projection import project
-from actors.domain.record import (
+from actors.domain.conversation.entries import (
     CompactionEntry,
     ContextEdit,
     Entry,
@@ -16,6 +14,8 @@ from actors.domain.record import (
     Record,
     WindowEntry,
 )
+from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, ToolResultMessage, Usage, text_of
+from actors.domain.conversation.projection import project
 from agentloop.views.narration import error_of, gist
 from agentloop.views.terminal import one_line
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from actors.domain.messages import AssistantMessage
-from actors.domain.record import CompactionEntry, MessageEntry, Record
+from actors.domain.conversation.entries import CompactionEntry, MessageEntry, Record
+from actors.domain.conversation.messages import AssistantMessage
 from agentloop.views import outline
 from agentloop.views.terminal import one_line
 

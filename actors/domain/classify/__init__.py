@@ -1,0 +1,26 @@
+"""Tell an overflow, a transient failure and a reason to stop apart."""
+
+from actors.domain.classify.exceptions import ErrorReport, report_of
+from actors.domain.classify.reading import guard_phrase
+from actors.domain.classify.rules import (
+    CAP_FILLS_WINDOW,
+    LONG_WAIT,
+    MARKER,
+    UNKNOWN,
+    Kind,
+    Verdict,
+    classify_text,
+)
+
+__all__ = [
+    "CAP_FILLS_WINDOW",
+    "LONG_WAIT",
+    "MARKER",
+    "UNKNOWN",
+    "ErrorReport",
+    "Kind",
+    "Verdict",
+    "classify_text",
+    "guard_phrase",
+    "report_of",
+]

@@ -1,0 +1,76 @@
+"""Find the clauses that call something too large, and work out what that something is."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from actors.domain.classify import vocabulary as v
+from actors.domain.classify.figures import largest_figure
+from actors.domain.classify.reading import Reading, has
+
+Subject = Literal["window", "conversation", "tokens", "output cap", "field", "media"]
+
+# Limits on ids, names and descriptions end here, and limits on a message's characters start there.
+_LONGEST_FIELD, _MESSAGE_SIZED = 2048, 100_000
+_NOUNS: tuple[tuple[Subject, tuple[str, ...]], ...] = (
+    ("conversation", v.CONVERSATION),
+    ("conversation", v.WHOLE_REQUEST),
+    ("output cap", v.OUTPUT_CAP),
+    ("field", v.ONE_FIELD),
+)
+
+
+def _complaint_at(clause: str, status: int | None) -> int | None:
+    """Where the clause says "too large", or states a bound on a size."""
+    phrases = v.EXCESS
+    if not has(clause, phrases):
+        phrases = v.BOUND
+        if not (has(clause, v.SIZE_NOUNS) and has(clause, phrases)):
+            return None
+        reached = has(clause, v.REACHED) and has(clause, (*v.WINDOW, " length ", "长度"))
+        if not (reached or largest_figure(clause, status)):
+            return None
+    return min(clause.find(phrase) for phrase in phrases if phrase in clause)
+
+
+def _nearest_noun(clause: str, at: int) -> Subject | None:
+    """The last noun before the complaint ("the tool name is too long"), else the first after it."""
+    found = [(phrase, subject) for subject, phrases in _NOUNS for phrase in phrases if phrase in clause]
+    before = [(clause.rfind(phrase, 0, at + len(phrase)), subject) for phrase, subject in found]
+    if before and max(before)[0] >= 0:
+        return max(before)[1]
+    return min(((clause.find(phrase), subject) for phrase, subject in found), default=(0, None))[1]
+
+
+def _subject(clause: str, at: int, status: int | None) -> Subject | None:
+    if has(clause, (" messages array too long ", " input array too long ")):
+        return "conversation"
+    noun = _nearest_noun(clause.replace(" file content ", " file itself  "), at)
+    if noun == "output cap":  # the cap alone is a wrong setting; added to the input, it is an overflow
+        return "conversation" if has(clause, v.CONVERSATION) and has(clause, v.ADDED) else noun
+    if has(clause, v.WINDOW):
+        # No window is counted in two digits, whatever the server calls its limit.
+        is_tiny = re.search(r" \d", clause) and not largest_figure(clause, status)
+        return noun if noun == "field" and is_tiny else "window"
+    if has(clause, v.MEDIA) and re.search(r" too m(?:any|uch) |\d images | number of |数", clause):
+        return "media"
+    if re.search(r"\dx\d{3}", clause):  # an image's width and height
+        return "field"
+    if " string " in clause or (" expected " in clause and " length " in clause):  # a schema's complaint
+        figure = largest_figure(clause, status)
+        if noun is None:
+            return "conversation" if figure >= _MESSAGE_SIZED else "field"
+        return "field" if 0 < figure <= _LONGEST_FIELD else noun
+    return noun or ("tokens" if has(clause, v.TOKENS) or " length " in clause else None)
+
+
+def size_claims(error: Reading) -> Iterator[tuple[Subject, str]]:
+    """What is said to be too large, with the clause that says so."""
+    for clause in error.clauses:
+        # A wrapper's class name is only its own guess at what it wraps.
+        if len(clause) < 4 or clause.endswith((" exceeded error ", " exceeded exception ")):
+            continue
+        if (at := _complaint_at(clause, error.status)) is None or has(clause, v.NOT_ABOUT_SIZE):
+            continue
+        if subject := _subject(clause, at, error.status):
+            yield subject, clause

@@ -1,0 +1,1 @@
+"""How large the context is, and what to keep, mask and summarise."""

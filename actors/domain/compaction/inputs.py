@@ -1,0 +1,84 @@
+"""Everything that a repair is planned from."""
+
+from attrs import evolve, frozen
+
+from actors.domain.classify import Verdict
+from actors.domain.compaction.clipping import image_bytes
+from actors.domain.compaction.sizing import USEFUL_REPLY, SizeEstimator
+from actors.domain.conversation.context import Item
+from actors.domain.conversation.messages import AssistantMessage, Usage
+from actors.domain.policies import Compaction
+from actors.domain.results import CompactionReason
+
+
+@frozen
+class Rejection:
+    verdict: Verdict
+    # The output cap of the rejected request.
+    cap: int
+    # For a reply that was cut short: the size at which it stopped.
+    filled: int | None = None
+
+
+@frozen
+class RepairInput:
+    reason: CompactionReason
+    items: tuple[Item, ...]
+    preamble_weight: int
+    gauge: SizeEstimator
+    max_tokens: int
+    policy: Compaction
+    # The user messages of the running prompt that await an answer, and those that a reply has followed.
+    pending: tuple[Item, ...] = ()
+    answered: tuple[Item, ...] = ()
+    rejection: Rejection | None = None
+    # The provider has shown that it takes the pending prompt by itself.
+    prompt_accepted: bool = False
+
+    @property
+    def weight(self) -> int:
+        return self.preamble_weight + sum(item.weight for item in self.items)
+
+    @property
+    def size(self) -> int:
+        return self.gauge.size(self.weight)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the context holds nothing but the pending prompt."""
+        pending_ids = {item.entry_id for item in self.pending}
+        return all(item.entry_id in pending_ids for item in self.items)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether the conversation cannot go on without a repair."""
+        return self.reason == "overflow" or self.size + USEFUL_REPLY >= self.gauge.window
+
+    def images_caused(self, verdict: Verdict) -> bool:
+        """Whether images are most of a request that had too many bytes. That says nothing of the window."""
+        images = sum(image_bytes(item.message.content) for item in self.items)
+        return verdict.in_bytes and images > sum(len(item.message.text) for item in self.items)
+
+    def after_overflow(
+        self, entry_id: str, reply: AssistantMessage, verdict: Verdict, cap: int
+    ) -> "RepairInput":
+        """The situation once the attempt `entry_id` is set aside and its lesson is learned."""
+        before = evolve(self, items=tuple(item for item in self.items if item.entry_id != entry_id))
+        if reply.stop_reason == "length":
+            # A provider with a lower output cap of its own stops early too, so this teaches no window.
+            return evolve(before, rejection=Rejection(verdict, cap, before.size + reply.usage.output))
+        gauge = self.gauge
+        if not self.images_caused(verdict):
+            gauge = gauge.after_rejection(self.weight, cap, verdict, self.is_bare)
+        return evolve(before, gauge=gauge, rejection=Rejection(verdict, cap))
+
+    def after_probe(self, usage: Usage, cap: int, rejection: Verdict | None) -> "RepairInput":
+        """The situation once the pending prompt has been sent by itself."""
+        gauge, weight = self.gauge, self.preamble_weight + sum(item.weight for item in self.pending)
+        alone = gauge.anchored_at(0, 0)
+        if rejection:
+            alone = alone.after_rejection(weight, cap, rejection)
+            return evolve(self, gauge=evolve(gauge, density=alone.density, ceiling=alone.ceiling))
+        alone = alone.after_reply(weight, usage).unanchored(weight)
+        gauge = evolve(gauge, density=alone.density, window=alone.window, accepted=alone.accepted)
+        return evolve(self, gauge=gauge, prompt_accepted=True)

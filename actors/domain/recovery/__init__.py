@@ -1,0 +1,1 @@
+"""What to do about an attempt: accept it, repeat, reshape, compact, fall back or stop."""

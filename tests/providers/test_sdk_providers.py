@@ -1,0 +1,247 @@
+"""The OpenAI and Anthropic providers against servers that misbehave."""
+
+import socket
+import traceback
+
+import anthropic
+import anyio
+import openai
+import pytest
+import structlog
+from mock_server import (
+    DROP,
+    WAIT_FOR_CLOSE,
+    anthropic_block,
+    anthropic_end,
+    anthropic_event,
+    openai_chunk,
+    wire,
+)
+from support import MODEL
+
+import agentloop
+
+pytestmark = pytest.mark.anyio
+
+KEY = "sk-test-0123456789abcdef"
+PHOTO = agentloop.Image("AAAA", "image/png")
+MAKE = {"openai": agentloop.openai_provider, "anthropic": agentloop.anthropic_provider}
+TEXT = {
+    "openai": [openai_chunk({"content": "OK"})],
+    "anthropic": anthropic_block(0, {"type": "text", "text": ""}, {"type": "text_delta", "text": "OK"}),
+}
+OK = {
+    "openai": [*TEXT["openai"], openai_chunk(finish="stop")],
+    "anthropic": TEXT["anthropic"] + anthropic_end(),
+}
+PING = {"openai": ": keep-alive\n\n", "anthropic": anthropic_event("ping")}
+both = pytest.mark.parametrize("kind", MAKE)
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+def session_on(kind, url, retry=None, provider=None, **options):
+    provider = MAKE[kind](**(provider or {"base_url": url, "api_key": KEY}))
+    return agentloop.open_session(
+        provider, model=MODEL, retry=agentloop.Retry(base_delay=0, **retry or {}), **options
+    )
+
+
+@both
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [],
+        [DROP],
+        ["event: content_block_delta\ndata: {nonsense\n\n"],
+        ['event: content_block_delta\ndata: {"choices": 7, "type": 7}\n\n'],
+        ['event: error\ndata: {"type": "error", "error": {"type": "overloaded_error", "message": "No"}}\n\n'],
+    ],
+)
+async def test_a_broken_stream_is_a_failed_attempt_and_is_repeated(kind, ending):
+    with wire(TEXT[kind] + ending, OK[kind]) as server:
+        async with session_on(kind, server.url) as session:
+            assert (await session.prompt("Hi")).text == "OK"
+            assert session.record.entries[1].message.stop_reason == "error"
+
+
+@both
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"error": {"message": "%s"}}',
+        'data: {"object": "error", "message": "%s"}\n\n',
+        'data: {"choices": [{"finish_reason": "error", "error": {"message": "%s"}}]}\n\n',
+        'error: {"message": "%s"}\n\n',
+        'event: error\ndata: {"message": "%s"}\n\n',
+    ],
+)
+async def test_an_overflow_inside_a_200_is_read_in_any_shape(kind, body):
+    with wire([body % "prompt is too long"]) as server:
+        async with session_on(kind, server.url, compaction=agentloop.Compaction(enabled=False)) as session:
+            result = await session.prompt("Hi")
+    assert (agentloop.classify(result.error).kind, len(server.bodies)) == ("overflow", 1)
+
+
+@both
+def test_an_output_cap_in_params_is_refused(kind):
+    with pytest.raises(ValueError, match="Model"):
+        MAKE[kind](params={"max_tokens": 200})
+
+
+@both
+async def test_only_the_loop_retries_even_with_a_users_client(kind):
+    with wire(*[(500, ["oops"])] * 6) as server:
+        client = {"openai": openai.AsyncOpenAI, "anthropic": anthropic.AsyncAnthropic}[kind]
+        async with client(base_url=server.url, api_key=KEY) as own:
+            provider = {"client": own, "params": {"temperature": 0.5}}
+            async with session_on(kind, None, {"max_retries": 1}, provider) as session:
+                assert (await session.prompt("Hi")).message.error_status == 500
+            assert not own.is_closed()
+    assert [body["temperature"] for body in server.bodies] == [0.5, 0.5]
+
+
+@both
+async def test_pings_count_as_life(kind):
+    with wire([PING[kind], 0.1] * 15 + OK[kind]) as server:
+        async with session_on(kind, server.url, {"stall_timeout": 1, "enabled": False}) as session:
+            assert (await session.prompt("Hi")).outcome == "answered"
+
+
+@both
+async def test_an_abort_closes_the_connection(kind):
+    with wire([*TEXT[kind], WAIT_FOR_CLOSE]) as server:
+        async with session_on(kind, server.url) as session:
+            session.subscribe(lambda event: event.type == "message_update" and session.abort())
+            assert (await session.prompt("Hi")).outcome == "aborted"
+            assert await anyio.to_thread.run_sync(server.closed.wait, 20)
+
+
+@both
+async def test_a_failure_to_connect_names_the_address_and_not_its_password(kind):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        async with session_on(kind, f"http://me:pw@{address}") as session:
+            result = await session.prompt("Hi")
+    assert f"http://{address}" in result.error
+    assert "3 retries" in result.advice
+
+
+@both
+async def test_a_key_that_the_server_echoes_goes_nowhere(kind, tmp_path):
+    log = structlog.testing.CapturingLogger()
+    with wire((401, [f'{{"error": {{"message": "Bad key {KEY}"}}}}'])) as server:
+        async with session_on(kind, server.url, record=tmp_path / "r", log=log, log_text=True) as session:
+            result = await session.prompt("Hi")
+    assert "Bad key [redacted]" in result.error
+    assert result.cause.__context__ is None
+    places = (result, log.calls, traceback.format_exception(result.cause), MAKE[kind](api_key=KEY))
+    assert KEY not in repr(places) + (tmp_path / "r").read_text()
+
+
+@both
+async def test_the_sdks_own_words_do_not_sway_the_verdict(kind):
+    with wire((400, ['{"error": {"message": "E17: too long", "code": null}}'])) as server:
+        async with session_on(kind, server.url) as session:
+            result = await session.prompt("Hi")
+    assert result.error == "BadRequestError: E17: too long"
+    assert "overflow_guard('too long'" in result.advice
+
+
+async def look(path: str):
+    """Look at a file."""
+    return [f"Here is {path}", PHOTO]
+
+
+async def test_openai_thinking_calls_images_and_usage_go_both_ways():
+    def call(index, **fields):
+        return openai_chunk(
+            {"tool_calls": [{"index": index, "id": fields.pop("id", None), "function": fields}]}
+        )
+
+    first = [
+        openai_chunk({"reasoning_content": "Hmm."}),
+        call(0, id="a", name="look", arguments='{"pa'),
+        call(1, id="b", name="look", arguments='{"path": "y"}'),
+        call(0, arguments='th": "x"}'),
+        openai_chunk(finish="tool_calls"),
+        openai_chunk(
+            usage={
+                "prompt_tokens": 90,
+                "completion_tokens": 5,
+                "prompt_tokens_details": {"cached_tokens": 80},
+            }
+        ),
+    ]
+    with wire(first, OK["openai"]) as server:
+        async with session_on("openai", server.url, tools=[look], system="Be brief.") as session:
+            await session.prompt("Hi", [PHOTO])
+            assert session.record.context()[1].usage == agentloop.Usage(10, 5, 80)
+    body = server.bodies[1]
+    assert [message["role"] for message in body["messages"]] == [
+        "system",
+        "user",
+        "assistant",
+        "tool",
+        "tool",
+        "user",
+    ]
+    _, user, assistant, result, _, images = body["messages"]
+    assert (
+        user["content"][1]
+        == images["content"][2]
+        == {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    )
+    assert assistant["reasoning_content"] == "Hmm."
+    assert result == {"role": "tool", "tool_call_id": "a", "content": "Here is x"}
+    assert (body["max_completion_tokens"], body["stream_options"]) == (4096, {"include_usage": True})
+    assert body["tools"][0]["function"]["description"] == "Look at a file."
+
+
+async def test_anthropic_thinking_calls_images_and_usage_go_both_ways():
+    usage = {"input_tokens": 1, "cache_read_input_tokens": 80, "cache_creation_input_tokens": 9}
+    first = [
+        anthropic_event("message_start", message={"usage": usage}),
+        *anthropic_block(0, {"type": "thinking"}, {"thinking": "Hmm."}, {"signature": "sig"}),
+        *anthropic_block(1, {"type": "redacted_thinking", "data": "secret"}),
+        *anthropic_block(
+            2,
+            {"type": "tool_use", "id": "a", "name": "look", "input": {}},
+            {"partial_json": '{"pa'},
+            {"partial_json": 'th": "x"}'},
+        ),
+        *anthropic_end("tool_use"),
+    ]
+    with wire(first, OK["anthropic"]) as server:
+        provider = {
+            "base_url": f"{server.url}/v1",
+            "params": {"thinking": {"type": "enabled", "budget_tokens": 9000}},
+        }
+        async with session_on("anthropic", None, None, provider, tools=[look]) as session:
+            await session.prompt("Hi")
+            assert session.record.context()[1].usage == agentloop.Usage(1, 5, 80, 9)
+    _, assistant, results = server.bodies[1]["messages"]
+    assert assistant["content"] == [
+        {"type": "thinking", "thinking": "Hmm.", "signature": "sig"},
+        {"type": "redacted_thinking", "data": "secret"},
+        {"type": "tool_use", "id": "a", "name": "look", "input": {"path": "x"}},
+    ]
+    assert results["content"][0]["content"][1]["source"] == {
+        "type": "base64",
+        "media_type": "image/png",
+        "data": "AAAA",
+    }
+    assert server.bodies[1]["thinking"]["budget_tokens"] < server.bodies[1]["max_tokens"]
+
+
+@both
+async def test_a_filtered_reply_is_no_answer(kind):
+    ending = {"openai": [openai_chunk(finish="content_filter")], "anthropic": anthropic_end("refusal")}
+    with wire(TEXT[kind] + ending[kind]) as server:
+        async with session_on(kind, server.url) as session:
+            result = await session.prompt("Hi")
+    assert (result.outcome, len(server.bodies)) == ("failed", 1)
