@@ -11,7 +11,7 @@ import anyio.to_thread
 import msgspec
 
 from actors.domain.conversation.messages import Content, Image, Text
-from actors.domain.errors import name_of
+from actors.domain.errors import ToolError, name_of
 from actors.domain.requests import ToolSpec
 from actors.protocol import Tool
 
@@ -19,7 +19,7 @@ from actors.protocol import Tool
 TOOL_NAME = r"\A[A-Za-z0-9_-]{1,64}\Z"
 
 
-class InvalidArguments(ValueError):
+class InvalidArguments(ToolError):
     pass
 
 
@@ -88,7 +88,15 @@ def _content(value: object) -> Content:
         return (Text(str(value)),)
 
 
-def tool(function: Callable[..., Any], *, name: str | None = None, description: str | None = None) -> Tool:
+def tool(
+    function: Callable[..., Any],
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    concurrent: bool = False,
+    needs_approval: bool = False,
+    timeout: float | None = None,
+) -> Tool:
     """Needed only to override the name or the description: `open_session` takes plain functions too."""
     name = name or getattr(_unwrapped(function), "__name__", "")
     try:
@@ -115,7 +123,8 @@ def tool(function: Callable[..., Any], *, name: str | None = None, description: 
         value = await anyio.to_thread.run_sync(partial(function, **checked), abandon_on_cancel=True)
         return _content(await value if inspect.isawaitable(value) else value)
 
-    return Tool(ToolSpec(str(name), description or signature.description, signature.schema), run)
+    spec = ToolSpec(str(name), description or signature.description, signature.schema)
+    return Tool(spec, run, concurrent, needs_approval, timeout)
 
 
 def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> list[Tool]:
