@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from operator import is_
 from typing import Any
 
 import msgspec
@@ -135,7 +134,7 @@ class InvariantChecker:
         entries = session.record.entries
         kept = [(e.id, e.message) for e in entries[len(self._initial) :] if isinstance(e, MessageEntry)]
         announced = dict(self._recorded)
-        unchanged = len(entries) >= len(self._initial) and all(map(is_, entries, self._initial))
+        unchanged = entries[: len(self._initial)] == self._initial
         if not unchanged or [pair for pair in kept if pair[0] in announced] != self._recorded:
             self._fail("the record only grows", "an entry was changed, moved or removed")
         return [Check(*pair) for pair in self._problems.items()]

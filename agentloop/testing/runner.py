@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
 import anyio
+from attrs import evolve
 
 from actors.domain.conversation.cleaning import well_formed
 from actors.domain.conversation.messages import Content, Text
+from actors.domain.errors import ToolError
 from actors.domain.events import Event
 from actors.domain.hooks import BeforeCompactHook, BeforeCompactResult, MessageEndHandler
 from actors.domain.policies import Compaction, Retry
@@ -43,19 +45,15 @@ class Parts(TypedDict, total=False):
     provider: FunctionActor
 
 
-class ToolFailed(Exception):
-    pass
-
-
 def _scripted_tool(name: str, script: ScriptedTool) -> Tool:
     async def run(_: Mapping[str, Any]) -> Content:
         if script.delay:
             await anyio.sleep(script.delay)
         if script.result is None:
-            raise ToolFailed(script.error)
+            raise ToolError(script.error)
         return (Text(script.result.text),)
 
-    return Tool(ToolSpec(name, "", {"type": "object"}), run)
+    return Tool(ToolSpec(name, "", {"type": "object"}), run, concurrent=True)
 
 
 def _watched(tool: Tool, checker: InvariantChecker) -> Tool:
@@ -63,7 +61,7 @@ def _watched(tool: Tool, checker: InvariantChecker) -> Tool:
         checker.tool_ran(tool.spec.name, arguments)
         return await tool.run(arguments)
 
-    return Tool(tool.spec, run)
+    return evolve(tool, run=run)
 
 
 def session_options(scenario: Scenario) -> dict[str, Any]:

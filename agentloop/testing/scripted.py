@@ -50,6 +50,9 @@ def _unrolled(replies: Iterable[ScriptedReply], when_spent: ScriptedReply) -> It
 class ScriptedProvider:
     """Takes the keys of a scenario's `provider` table, such as `replies=[{"text": "Hi"}], limit=8192`."""
 
+    # The loop doubts a real server's usage when the sizes do not bear it out. A script's is meant.
+    exact_usage = True
+
     def __init__(self, script: Script | None = None, /, **keys: Any) -> None:
         try:
             self.script: Script = script or convert(keys, Script)
