@@ -6,11 +6,13 @@ from typing import Any
 from attrs import frozen
 
 # Changes that a wire format makes. `recovery/reshaping` makes the others, for every provider.
-NO_STREAM = "no-stream"
+NO_STREAM = "no-stream"  # and so no stream_options
 NO_STREAM_OPTIONS = "no-stream-options"
-NO_CACHE_MARKS = "no-cache-marks"
-OTHER_CAP_FIELD = "other-cap-field"
-FILL_REASONING = "fill-reasoning"
+NO_CACHE_MARKS = "no-cache-marks"  # nor any other field of ours about caching
+OTHER_CAP_FIELD = "other-cap-field"  # max_tokens for max_completion_tokens, or the reverse
+FILL_REASONING = "fill-reasoning"  # a reply without thinking gets one space of it
+FILL_CONTENT = "fill-content"  # a reply of calls alone has the content "", in place of null
+NAME_RESULTS = "name-results"  # a tool's result carries the tool's name
 
 
 @frozen
