@@ -1,6 +1,7 @@
 """Say in one line what an event means. `run` prints these as a timeline, and `chat` as they happen."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from actors.domain import events
 from actors.domain.conversation.messages import (
@@ -10,10 +11,13 @@ from actors.domain.conversation.messages import (
     Text,
     ToolCall,
     ToolResultMessage,
+    Usage,
 )
 from actors.domain.results import PromptResult
-from agentloop.testing.report import Report
 from agentloop.views.terminal import inert, one_line
+
+if TYPE_CHECKING:
+    from agentloop.testing.report import Report
 
 
 def gist(message: Message, width: int = 60) -> str:
@@ -42,6 +46,12 @@ def explanation(result: PromptResult) -> Iterator[str]:
         yield inert(result.advice)
 
 
+def usage_line(usage: Usage) -> str:
+    read = f"{usage.cache_read / (usage.prompt_tokens or 1):.0%} read from the cache"
+    written = f", {usage.cache_write:,} written to it" if usage.cache_write else ""
+    return f"{usage.prompt_tokens:,} tokens in ({read}{written}), {usage.output:,} out"
+
+
 def recovery_line(event: events.Event) -> str | None:
     match event:
         case events.AttemptFailed(verdict=verdict):
@@ -52,6 +62,12 @@ def recovery_line(event: events.Event) -> str | None:
         case events.RetryStart():
             what = "the summary" if event.type == "summary_retry_start" else "the request"
             return f"waiting {event.delay:.1f} s to repeat {what} (retry {event.attempt}): {one_line(event.error)}"
+        case events.RequestReshaped():
+            return f"sending the request in a plainer form: {one_line(event.change, 200)}"
+        case events.ModelFallback():
+            return (
+                f"falling back to {one_line(event.provider)}/{one_line(event.model)}: {one_line(event.error)}"
+            )
         case events.CompactionStart():
             return f"compacting {event.tokens:,} tokens ({event.reason})"
         case events.CompactionEnd(result=result) if result.outcome == "compacted":
@@ -79,7 +95,7 @@ def _lines(event: events.Event) -> Iterator[str]:
             yield f"  {line}"
 
 
-def timeline(report: Report) -> Iterator[str]:
+def timeline(report: "Report") -> Iterator[str]:
     for time, event in report.timeline:
         for line in _lines(event):
             yield f"{time:7.1f}s  {line}"
