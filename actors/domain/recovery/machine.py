@@ -1,0 +1,148 @@
+"""The recovery of one request, as a state machine with no I/O.
+
+The session, the compactor and the proxy each make an attempt, call `step`, and carry out its action.
+
+| The attempt                                  | Action                                               |
+|----------------------------------------------|------------------------------------------------------|
+| did not fail                                 | `Accept`                                             |
+| failed for now                               | `Wait` and repeat, while the request has retries     |
+| overflowed                                   | `Compact` and repeat, once                           |
+| was refused for its form                     | `Reshape` and repeat, while there is a plainer form  |
+| shows that this model cannot answer          | `FallBack`, if another can                           |
+| anything else                                | `Stop`                                               |
+"""
+
+from attrs import evolve, frozen
+
+from actors.domain.classify import LONG_WAIT, Verdict
+from actors.domain.conversation.messages import AssistantMessage
+from actors.domain.policies import Retry
+from actors.domain.recovery import advice
+from actors.domain.recovery.reshaping import Reshape, next_shape
+from actors.domain.recovery.verdicts import provider_words
+from actors.domain.requests import Request
+from actors.domain.results import Failure
+
+# The share of a backoff that is added at random, so that clients which failed together do not return together.
+JITTER = 0.2
+
+
+@frozen
+class Attempt:
+    # As it was before its shape was applied.
+    request: Request
+    reply: AssistantMessage
+    # None unless it failed.
+    verdict: Verdict | None
+
+
+@frozen
+class Rules:
+    retry: Retry
+    may_compact: bool = True
+    may_fall_back: bool = False
+
+
+@frozen
+class Recovery:
+    """What one request has used up so far."""
+
+    retries: int = 0
+    compacted: bool = False
+    reshapes: tuple[Reshape, ...] = ()
+    # If no plainer form helps, the server's first words are those that the user needs.
+    first_refusal: Failure | None = None
+
+
+@frozen
+class Accept:
+    pass
+
+
+@frozen
+class Wait:
+    seconds: float
+    error: str
+
+
+@frozen
+class Compact:
+    verdict: Verdict
+
+
+@frozen
+class FallBack:
+    failure: Failure
+
+
+@frozen
+class Stop:
+    failure: Failure
+
+
+Action = Accept | Wait | Reshape | Compact | FallBack | Stop
+START, ACCEPT = Recovery(), Accept()
+
+
+def step(state: Recovery, attempt: Attempt, rules: Rules) -> tuple[Recovery, Action]:
+    verdict = attempt.verdict
+    if verdict is None:
+        return START, ACCEPT
+    if verdict.kind == "overflow":
+        return _after_overflow(state, attempt.reply, verdict, rules)
+    if verdict.kind == "transient" or verdict.rule == LONG_WAIT:  # how long is too long is the user's choice
+        return _after_transient(state, attempt, verdict, rules)
+    failure = advice.hopeless(attempt.reply, verdict)
+    if verdict.fault == "unavailable":
+        return _give_up(state, failure, rules)
+    if verdict.fault == "content":
+        return state, Stop(failure)
+    return _reshape(state, attempt, verdict, failure) or (state, Stop(state.first_refusal or failure))
+
+
+def _after_overflow(
+    state: Recovery, reply: AssistantMessage, verdict: Verdict, rules: Rules
+) -> tuple[Recovery, Action]:
+    if not rules.may_compact:
+        return state, Stop(advice.unrepaired(reply, "Compaction is switched off."))
+    if state.compacted:
+        return state, Stop(advice.unrepaired(reply, advice.OVERFLOWED_AGAIN))
+    return evolve(state, retries=0, compacted=True), Compact(verdict)
+
+
+def _after_transient(
+    state: Recovery, attempt: Attempt, verdict: Verdict, rules: Rules
+) -> tuple[Recovery, Action]:
+    words, stated, policy = provider_words(attempt.reply), verdict.retry_after, rules.retry
+    if not policy.enabled:
+        return _give_up(state, Failure(words, "Retries are switched off. Send the prompt again."), rules)
+    if stated and stated > policy.max_wait:
+        too_long = f"{advice.lifts_in(stated)} That is past max_wait ({policy.max_wait:g} s)."
+        return _give_up(state, Failure(words, too_long), rules)
+    if state.retries < policy.max_retries:
+        return evolve(state, retries=state.retries + 1), Wait(_delay(state.retries, stated, policy), words)
+    spent = Failure(words, f"It still failed after {state.retries} retries. Try later, or raise max_retries.")
+    # Some servers report a request that their chat template refuses as a fault of their own.
+    blames_itself = (attempt.reply.error_status or 0) >= 500
+    return (blames_itself and _reshape(state, attempt, verdict, spent)) or _give_up(state, spent, rules)
+
+
+def _delay(retries: int, stated: float | None, policy: Retry) -> float:
+    backoff = policy.base_delay * 2.0 ** min(retries, 64)  # a larger power would overflow a float
+    # A stated wait is believed as it stands once. If it was not enough, backoff applies as well.
+    wait = backoff if stated is None else stated if retries == 0 else max(stated, backoff)
+    return min(wait + min(wait, backoff) * JITTER * policy.jitter(), policy.max_wait)
+
+
+def _reshape(
+    state: Recovery, attempt: Attempt, verdict: Verdict, failure: Failure
+) -> tuple[Recovery, Action] | None:
+    if (reshape := next_shape(attempt.request, attempt.reply, verdict, state.reshapes)) is None:
+        return None
+    return evolve(
+        state, reshapes=(*state.reshapes, reshape), first_refusal=state.first_refusal or failure
+    ), reshape
+
+
+def _give_up(state: Recovery, failure: Failure, rules: Rules) -> tuple[Recovery, Action]:
+    return (START, FallBack(failure)) if rules.may_fall_back else (state, Stop(failure))
