@@ -19,11 +19,14 @@ from actors.domain.classify.waits import stated_wait
 
 MARKER = "context_length_exceeded"
 Kind = Literal["overflow", "transient", "stop"]
+Fault = Literal["form", "unavailable", "content"]
 
 LONG_WAIT = "long-wait"
 CAP_FILLS_WINDOW = "cap-fills-window"
 _MEDIA = "media"
+_GARBLED = "garbled"
 _HOUR = 3600
+_DENYING_STATUSES = (401, 403, 404, 405, 407, 410)
 _PASSING_STATUSES = (408, 409, 425, 429, 498, 499)
 
 
@@ -39,7 +42,9 @@ class Verdict:
     in_bytes: bool = False
     # Why a `stop` stops. The request's "form" may be reshaped, and another model may answer when this one is
     # "unavailable" (the key, the credit, the model's name). A refusal of "content" is final.
-    fault: Literal["form", "unavailable", "content"] | None = None
+    fault: Fault | None = None
+    # An overflow that the words only suggest. It is one if the request is large, else a refusal of its form.
+    doubtful: bool = False
 
 
 def _is_rationed(error: Reading) -> bool:
@@ -139,7 +144,34 @@ def _no_credit(error: Reading) -> bool:
 
 
 def _no_such_model(error: Reading) -> bool:
-    return has(error.words, v.MISSING) and has(error.words, (" model", " deployment", "模型"))
+    return has(error.words, v.MISSING) and any(
+        has(clause, v.MISSING) and has(clause, v.MODEL) and not has(clause, v.REQUEST_PART)
+        for clause in error.clauses
+    )
+
+
+def _content_refused(error: Reading) -> bool:
+    return has(error.words, v.CONTENT) and not has(error.words, v.CLOSED_ACCOUNT)
+
+
+def _content_hinted(error: Reading) -> bool:
+    return has(error.words, v.CONTENT_HINTS) and any(
+        has(clause, v.CONTENT_HINTS) and not has(clause, v.REQUEST_PART) for clause in error.clauses
+    )
+
+
+def _part_refused(error: Reading) -> bool:
+    """The same request would be refused again, whatever the status says of permission or of the server."""
+    return has(error.words, v.TEMPLATE) or (
+        has(error.words, v.NOT_TAKEN)
+        and any(has(clause, v.NOT_TAKEN) and has(clause, v.REQUEST_PART) for clause in error.clauses)
+    )
+
+
+def _only_suggested(error: Reading) -> bool:
+    """A plain overflow names two of the window, the conversation and a measure in one clause."""
+    signs = (v.WINDOW, v.CONVERSATION + v.WHOLE_REQUEST, v.MEASURE)
+    return all(sum(has(clause, sign) for sign in signs) < 2 for _, clause in size_claims(error))
 
 
 def _asks_for_retry(error: Reading) -> bool:
@@ -162,13 +194,22 @@ def _invalid(error: Reading) -> bool:
     return (error.status or 0) < 502 and has(error.words, v.INVALID)
 
 
+def _waits_long(error: Reading) -> bool:
+    return (stated_wait(error) or 0) > _HOUR
+
+
+def _with_status(*statuses: int) -> Callable[[Reading], bool]:
+    return lambda error: error.status in statuses
+
+
 def _saying(phrases: tuple[str, ...]) -> Callable[[Reading], bool]:
     return lambda error: has(error.words, phrases)
 
 
 class Rule(NamedTuple):
     name: str
-    kind: Kind
+    # A fault stands for a `stop` with that fault.
+    finding: Kind | Fault
     reason: str
     matches: Callable[[Reading], bool]
 
@@ -176,37 +217,61 @@ class Rule(NamedTuple):
 _MARKED = Rule("marker", "overflow", f"it carries the marker {MARKER}", lambda e: MARKER in e.raw)
 RULES = (
     _MARKED,
-    Rule("output-allowance", "stop", "the output cap exceeds a whole minute's output", _cap_over_allowance),
+    Rule(_GARBLED, "transient", "the model garbled its reply", _saying(v.GARBLED)),
+    Rule("output-allowance", "form", "the output cap exceeds a whole minute's output", _cap_over_allowance),
     Rule("over-allowance", "overflow", "this one request exceeds a whole minute's tokens", _over_allowance),
-    Rule(CAP_FILLS_WINDOW, "stop", "the output cap alone fills the window", _cap_fills_window),
+    Rule(CAP_FILLS_WINDOW, "form", "the output cap alone fills the window", _cap_fills_window),
     Rule("overflow-code", "overflow", "its code means an overflow", _overflow_code),
-    Rule("credit-code", "stop", "the account's quota is spent", _credit_code),
-    Rule("long-span", "stop", "an allowance for a day or longer is spent", _spent_for_long),
-    Rule(LONG_WAIT, "stop", "the limit lifts only after hours", lambda e: (stated_wait(e) or 0) > _HOUR),
+    Rule("content", "content", "a content policy refused it", _content_refused),
+    Rule("credit-code", "unavailable", "the account's quota is spent", _credit_code),
+    Rule("long-span", "unavailable", "an allowance for a day or longer is spent", _spent_for_long),
+    Rule(LONG_WAIT, "unavailable", "the limit lifts only after hours", _waits_long),
     Rule("per-minute", "transient", "a limit per minute or second was reached", _saying(v.MINUTE)),
     Rule("conversation", "overflow", "it says that the conversation is too large", _conversation_too_large),
     Rule(_MEDIA, "overflow", "the conversation holds too many images", _too_much_media),
     Rule("figures", "overflow", "it gives a size beyond the window", _figures_show_it),
     Rule("no-room", "overflow", "the input left no room for output", _no_room_for_output),
-    Rule("no-credit", "stop", "the account has no credit or quota left", _no_credit),
-    Rule("no-such-model", "stop", "the model does not exist", _no_such_model),
+    Rule("no-credit", "unavailable", "the account has no credit or quota left", _no_credit),
+    Rule("no-such-model", "unavailable", "the model does not exist", _no_such_model),
     Rule("rate-limit", "transient", "it is a rate limit", _saying(v.PACING)),
-    Rule("one-field", "stop", "a setting or a field is too large, not the conversation", _field_too_large),
-    Rule(
-        "status-413", "overflow", "status 413 says that the request is too large", lambda e: e.status == 413
-    ),
+    Rule("one-field", "form", "a setting or a field is too large, not the conversation", _field_too_large),
+    Rule("status-413", "overflow", "status 413 says that the request is too large", _with_status(413)),
     Rule("busy", "transient", "the service is busy for now", _saying(v.PASSING)),
-    Rule("refused", "stop", "the key, the account or the content was refused", _saying(v.REFUSED)),
+    Rule("part-refused", "form", "the server does not take a part of the request", _part_refused),
+    Rule("denied", "unavailable", "the key or the account was refused", _saying(v.DENIED + v.CLOSED_ACCOUNT)),
+    Rule("content-hint", "content", "a content policy seems to have refused it", _content_hinted),
     Rule("connection", "transient", "the connection or the stream failed", _connection),
     Rule("asks-retry", "transient", "its status or a stated wait asks for a retry", _asks_for_retry),
-    Rule("invalid", "stop", "the request was called invalid", _invalid),
-    Rule("status-4xx", "stop", "its status blames the request", _blames_client),
+    Rule("status-denied", "unavailable", "its status denies access", _with_status(*_DENYING_STATUSES)),
+    Rule("invalid", "form", "the request was called invalid", _invalid),
+    Rule("status-4xx", "form", "its status blames the request", _blames_client),
     Rule("status-5xx", "transient", "its status blames the server", lambda e: (e.status or 0) >= 500),
     Rule("server-fault", "transient", "the server reports a fault of its own", _saying(v.SERVER_FAULT)),
     Rule("unknown", "stop", "no rule knows this error", lambda _: True),
 )
 # These rules do not say what went wrong, so the error may be an overflow in unfamiliar words.
 UNKNOWN = ("invalid", "status-4xx", "unknown")
+
+
+def _overflow(rule: Rule, error: Reading, retry_after: float | None) -> Verdict:
+    limit, requested = (rule.name == "over-allowance" and allowance(error.words)) or token_sizes(error)[:2]
+    in_bytes = limit is None and (error.status == 413 or rule.name == _MEDIA or has(error.words, v.BYTES))
+    doubtful = rule.name == "conversation" and not (limit or in_bytes) and _only_suggested(error)
+    return Verdict(
+        "overflow", rule.reason, rule.name, limit, requested, retry_after, in_bytes, None, doubtful
+    )
+
+
+def _as_told(rule: Rule, should_retry: bool | None) -> Rule:
+    """Obey x-should-retry, which knows nothing of a model's slips and cannot lift a content policy."""
+    if (
+        should_retry in (None, rule.finding == "transient")
+        or rule.finding == "content"
+        or rule.name == _GARBLED
+    ):
+        return rule
+    finding: Kind | Fault = "transient" if should_retry else "unavailable"
+    return Rule("should-retry", finding, "the header x-should-retry says so", rule.matches)
 
 
 def classify_text(
@@ -220,12 +285,10 @@ def classify_text(
     """With `overflow`, the kind is already settled and only the figures are read."""
     error = read(text, status)
     rule = _MARKED if overflow or MARKER in text else next(rule for rule in RULES if rule.matches(error))
-    if rule.kind != "overflow":
-        wait = stated_wait(error) if retry_after is None else retry_after
-        if should_retry is not None and should_retry != (rule.kind == "transient"):
-            kind: Kind = "transient" if should_retry else "stop"
-            return Verdict(kind, "the header x-should-retry says so", "should-retry", retry_after=wait)
-        return Verdict(rule.kind, rule.reason, rule.name, retry_after=wait)
-    limit, requested = (rule.name == "over-allowance" and allowance(error.words)) or token_sizes(error)[:2]
-    in_bytes = limit is None and (error.status == 413 or rule.name == _MEDIA or has(error.words, v.BYTES))
-    return Verdict("overflow", rule.reason, rule.name, limit, requested, retry_after, in_bytes)
+    if rule.finding == "overflow":
+        return _overflow(rule, error, retry_after)
+    name, finding, reason, _ = _as_told(rule, should_retry)
+    wait = stated_wait(error) if retry_after is None else retry_after
+    if finding in ("form", "unavailable", "content"):
+        return Verdict("stop", reason, name, retry_after=wait, fault=finding)
+    return Verdict(finding, reason, name, retry_after=wait)

@@ -50,6 +50,8 @@ BOUND = phrases("""
     allowed, supports, <, >, 最大, 上限, 限制, 最多""")
 REACHED = phrases("reach*, hit, 达到, 已达")
 SIZE_NOUNS = phrases("token*, length, long, size, context, character*, chars, byte*, 长度, 字符")
+MEASURE = phrases("""
+    token*, len*, long*, large*, big, size, window, limit*, max*, full, character*, byte*, 长, 大""")
 CHARACTERS = phrases("character*, chars, string, 字符")
 BYTES = phrases("byte*, kb, mb, kib, mib, payload, entity, body size, 字节")
 
@@ -74,14 +76,36 @@ NO_CREDIT = phrases("""
 PLAN = phrases("billing, current quota, usage limit*, subscription, free tier, free trial, extra usage")
 ACCOUNT = phrases("account, plan, organization, team, you have exceeded, you ve, usage, allowance, quota")
 
-# Everything else.
-REFUSED = phrases("""
+# Why it was refused.
+CONTENT = phrases("""
+    content filter*, content polic*, content management, content moderation, usage polic*, flagged,
+    inappropriate, exists risk, prohibited content, data inspection failed, safety system, moderation blocked,
+    敏感, 违规""")
+# These name a setting or a schema's rule as often as a policy.
+CONTENT_HINTS = phrases("safety, moderation, sensitive, prohibited, violat*, guardrail*")
+CLOSED_ACCOUNT = phrases("suspended, deactivated, access was terminated, has been disabled")
+DENIED = phrases("""
     api key, apikey, unauthori*, authenticat*, unauthenticated, forbidden, permission*, access denied,
     credential*, illegal header, not authorized, has expired, expired token, token expired, key expired,
-    suspended, deactivated, certificate, content filter*, content polic*, content management,
-    usage polic*, safety, moderation, flagged, inappropriate, sensitive, prohibited, violat*, exists risk,
-    your region, your country, 敏感, 违规, 鉴权, 无权, 密钥""")
-MISSING = phrases("not found, not exist, t exist, unknown model, no such model, 不存在")
+    certificate, your region, your country, user location, operation not allowed, 鉴权, 无权, 密钥""")
+MISSING = phrases("""
+    not found, not exist, t exist, unknown model, no such model, invalid model, not a valid model,
+    model identifier is invalid, model names are, decommissioned, has been deprecated, 不存在""")
+MODEL = phrases("model*, deployment*, 模型")
+# The parts of a request that a server may refuse, and the ways in which it does.
+REQUEST_PART = phrases("""
+    stream, streaming, parameter*, param, field, property, argument, schema, image*, vision, multimodal, tool*,
+    function*, role*, system, reasoning, thinking, response format, temperature, cache control,
+    safety setting*, safety identifier""")
+NOT_TAKEN = phrases("""
+    unsupported, t support*, not support*, that support, not allowed, not permitted, must be verified,
+    violates, unrecognized, not enabled""")
+TEMPLATE = phrases("must alternate, jinja, chat template, template error, raise exception")
+GARBLED = phrases("""
+    tool use failed, failed generation, failed to call a function, malformed function call,
+    error parsing tool call, output parse failed, json validate failed, invalid sequence as part""")
+
+# Everything else.
 PASSING = phrases("""
     overload*, service unavailable, temporar*, currently unavailable, at capacity, capacity exceeded,
     over capacity, no capacity, busy, high traffic, high volume, cooling down, workers available,
