@@ -3,17 +3,20 @@
 import asyncio
 import math
 import selectors
+import sys
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-import anyio.to_thread
-
 from actors.domain.errors import AgentLoopError
+from agentloop.testing.threads import PATIENCE, Threads
 
 T = TypeVar("T")
 
 # No scenario waits ten years, so a clock that gets there is following an endless sleep.
 HORIZON = 10 * 365 * 86400
+# A thread tells nobody when it ends, or when it starts to wait for the loop.
+POLL_SECONDS = 0.002
 
 
 class VirtualTimeError(AgentLoopError):
@@ -21,10 +24,10 @@ class VirtualTimeError(AgentLoopError):
 
 
 class _Selector(selectors.SelectSelector):
-    def __init__(self, threads_at_work: Callable[[], bool]) -> None:
+    def __init__(self, threads: Threads) -> None:
         super().__init__()
         self.now = 0.0
-        self._threads_at_work = threads_at_work
+        self._threads = threads
         self._real = selectors.DefaultSelector()
         self._misused = False
 
@@ -46,14 +49,24 @@ class _Selector(selectors.SelectSelector):
             )
         if timeout == 0:
             return []
-        if self._threads_at_work():  # their work takes no virtual time
-            return self._real.select()
+        if calls := self._wait_for_threads(timeout):
+            return calls
         if timeout is None:
             raise VirtualTimeError("Deadlock: every task is waiting, and no timer is set.")
         if self.now > HORIZON:
             raise VirtualTimeError("Endless sleep: ten years of virtual time have passed.")
         self.now = max(self.now + timeout, math.nextafter(self.now, math.inf))
         return []
+
+    def _wait_for_threads(self, timeout: float | None) -> list[tuple[selectors.SelectorKey, int]]:
+        """Their work takes no virtual time, unless it is so slow that the next timer would really fire."""
+        while (since := self._threads.at_work_since()) is not None:
+            due = math.inf if timeout is None else self.now + timeout - since.virtual
+            if time.monotonic() - since.real >= max(PATIENCE, due):
+                break
+            if calls := self._real.select(POLL_SECONDS):
+                return calls
+        return self._real.select(0)  # a thread may have called in just before it ended
 
     def close(self) -> None:
         self._real.close()
@@ -64,38 +77,28 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
     """Usable as a `loop_factory`. It covers `asyncio.sleep` in users' code as well."""
 
     def __init__(self) -> None:
-        self._jobs = 0
-        self._limiter: anyio.CapacityLimiter | None = None
-        self._clock = _Selector(self._threads_at_work)
+        self._threads = Threads(self.time)
+        self._clock = _Selector(self._threads)
         super().__init__(self._clock)
         # As coarse as a float is near the horizon, or a timer there would never come due.
         self._clock_resolution = 1e-7
-        self.call_soon(lambda: self.create_task(self._find_anyio_threads()))
 
     def time(self) -> float:
         return self._clock.now
 
-    def run_in_executor(self, executor: Any, func: Callable[..., T], *args: Any) -> "asyncio.Future[T]":  # type: ignore[override]
-        future = super().run_in_executor(executor, func, *args)
-        self._jobs += 1
-        future.add_done_callback(self._job_done)
+    def create_future(self) -> "asyncio.Future[Any]":
+        future: asyncio.Future[Any] = asyncio.Future(loop=self)
+        self._threads.future_made(future, sys._getframe(1))
         return future
 
+    def call_soon_threadsafe(self, *args: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
+        self._threads.called_in(sys._getframe(1))
+        return super().call_soon_threadsafe(*args, **options)
+
     async def shutdown_default_executor(self, *args: Any) -> None:
-        self._jobs += 1  # asyncio waits for a thread of its own here
-        try:
+        # asyncio waits here for a bare thread, however long the executor's abandoned work takes.
+        with self._threads.working():
             await super().shutdown_default_executor(*args)
-        finally:
-            self._jobs -= 1
-
-    def _job_done(self, _: object) -> None:
-        self._jobs -= 1
-
-    async def _find_anyio_threads(self) -> None:
-        self._limiter = anyio.to_thread.current_default_thread_limiter()
-
-    def _threads_at_work(self) -> bool:
-        return self._jobs > 0 or (self._limiter is not None and self._limiter.borrowed_tokens > 0)
 
 
 def run_virtual(function: Callable[..., Awaitable[T]], *args: object) -> T:
