@@ -16,10 +16,13 @@ from actors.domain.conversation.entries import (
     WindowEntry,
 )
 from actors.domain.conversation.messages import (
+    NO_USAGE,
     AssistantMessage,
     Block,
     Content,
+    Extra,
     Image,
+    Opaque,
     StopReason,
     Text,
     Thinking,
@@ -28,7 +31,6 @@ from actors.domain.conversation.messages import (
     Usage,
     UserMessage,
 )
-from agentloop.storage.encoding import WINDOW_TYPE
 
 _BRANCH_PREAMBLE = "Notes on a branch of this conversation that was left:\n\n"
 _STOP_REASONS = get_args(StopReason)
@@ -72,6 +74,12 @@ class _ToolCall(_Fields):
     malformed_arguments: str | None = None
 
 
+class _Opaque(_Fields):
+    index: int
+    format: str
+    data: dict[str, Any]
+
+
 class _Usage(_Fields):
     input: float | None = 0
     output: float | None = 0
@@ -81,6 +89,8 @@ class _Usage(_Fields):
 
 class _Said(_Fields):
     content: _RawContent = None
+    opaque_blocks: tuple[_Opaque, ...] = ()
+    extra: Any = None
 
 
 class _Assistant(_Said):
@@ -92,6 +102,10 @@ class _Assistant(_Said):
     error_status: int | None = None
     retry_after: float | None = None
     original_error_message: str | None = None
+    should_retry: bool | None = None
+    window_full: bool = False
+    response_model: str | None = None
+    paused: bool = False
 
 
 class _ToolResult(_Said):
@@ -116,6 +130,7 @@ class _Summary(_Fields):
     first_kept_entry_id: str | None = None
     tokens_before: float | None = None
     tokens_after: int | None = None
+    details: Any = None
     usage: _Usage | None = None
 
 
@@ -137,19 +152,29 @@ def _refuse_misspelt(*names: object) -> None:
             raise ValueError(f"{name!r} must be spelt {known!r}")
 
 
+def _object(raw: object) -> dict[str, Any] | None:
+    """For a key that another program may give any shape."""
+    return raw if isinstance(raw, dict) else None
+
+
+def _extra(raw: object) -> Extra:
+    return raw if isinstance(raw, dict) and all(isinstance(it, dict) for it in raw.values()) else None
+
+
 def _block(raw: dict[str, Any]) -> Block | None:
+    extra = _extra(raw["extra"]) if "extra" in raw else None
     match raw.get("type"):
         case "text":
-            return Text(convert(raw, _Text).text)
+            return Text(convert(raw, _Text).text, extra)
         case "image":
             image = convert(raw, _Image)
-            return Image(image.data, image.mime_type)
+            return Image(image.data, image.mime_type, extra)
         case "thinking":
             thought = convert(raw, _Thinking)
-            return Thinking(thought.thinking, thought.thinking_signature, bool(thought.redacted))
+            return Thinking(thought.thinking, thought.thinking_signature, bool(thought.redacted), extra)
         case "toolCall":
             call = convert(raw, _ToolCall)
-            return ToolCall(call.id, call.name, call.arguments or {}, call.malformed_arguments)
+            return ToolCall(call.id, call.name, call.arguments or {}, call.malformed_arguments, extra)
     _refuse_misspelt(raw.get("type"))
     return None
 
@@ -158,8 +183,31 @@ def _content(raw: _RawContent) -> Content:
     return (Text(raw),) if isinstance(raw, str) else tuple(filter(None, map(_block, raw or ())))
 
 
+def _said(said: _Said) -> Content:
+    content = _content(said.content)
+    for block in said.opaque_blocks:
+        content = (*content[: block.index], Opaque(block.format, block.data), *content[block.index :])
+    return content
+
+
 def _usage(raw: _Usage | None) -> Usage:
-    return Usage(*[int(count or 0) for count in msgspec.structs.astuple(raw or _Usage())])
+    if raw is None:
+        return NO_USAGE
+    return Usage(
+        int(raw.input or 0), int(raw.output or 0), int(raw.cache_read or 0), int(raw.cache_write or 0)
+    )
+
+
+def _shell_command(raw: dict[str, Any]) -> str:
+    code = raw.get("exitCode")
+    ending = " and cancelled it" if raw.get("cancelled") else "" if code is None else f" (exit code {code})"
+    report = f"The user ran `{raw.get('command')}`{ending}:\n{raw.get('output') or '(no output)'}"
+    if not raw.get("truncated"):
+        return report
+    if path := raw.get("fullOutputPath"):
+        return f"{report}\n[This output is truncated. All of it is in {path}]"
+    cause = f" The rest was not saved: {raw['fullOutputError']}" if raw.get("fullOutputError") else ""
+    return f"{report}\n[This output is truncated.{cause}]"
 
 
 def _foreign(place: _Place, raw: dict[str, Any]) -> Entry:
@@ -169,8 +217,7 @@ def _foreign(place: _Place, raw: dict[str, Any]) -> Entry:
     if role == "system":  # the system prompt is whatever this session was given
         return OtherEntry(*place, role)
     if role == "bashExecution":
-        ran = f"The user ran `{raw.get('command')}` (exit code {raw.get('exitCode')}):\n{raw.get('output')}"
-        return NoteEntry(*place, role, (), None if raw.get("excludeFromContext") else ran)
+        return NoteEntry(*place, role, (), None if raw.get("excludeFromContext") else _shell_command(raw))
     try:
         content = _content(convert(raw.get("content", raw.get("summary")), _RawContent))
     except msgspec.ValidationError:  # an unknown role may give these keys any shape
@@ -185,18 +232,20 @@ def _message_entry(place: _Place, line: _Message) -> Entry:
         _refuse_misspelt(*line.message)
     match line.message.get("role"):
         case "user":
-            return MessageEntry(*place, UserMessage(_content(convert(line.message, _Said).content)))
+            said = convert(line.message, _Said)
+            return MessageEntry(*place, UserMessage(_said(said), _extra(said.extra)))
         case "toolResult":
             result = convert(line.message, _ToolResult)
-            fields = _content(result.content), result.tool_call_id, result.tool_name, bool(result.is_error)
-            return MessageEntry(*place, ToolResultMessage(*fields))
+            fields = _said(result), result.tool_call_id, result.tool_name, bool(result.is_error)
+            return MessageEntry(*place, ToolResultMessage(*fields, _extra(result.extra)))
         case "assistant":
             reply = convert(line.message, _Assistant)
             if reply.stop_reason not in _STOP_REASONS:
                 _refuse_misspelt(str(reply.stop_reason))
+                reply.stop_reason = "stop"
             message = AssistantMessage(
-                _content(reply.content),
-                reply.stop_reason if reply.stop_reason in _STOP_REASONS else "stop",
+                _said(reply),
+                "pause" if reply.paused else reply.stop_reason,
                 reply.provider or "",
                 reply.model or "",
                 _usage(reply.usage),
@@ -204,6 +253,10 @@ def _message_entry(place: _Place, line: _Message) -> Entry:
                 reply.error_status,
                 reply.retry_after,
                 reply.original_error_message,
+                reply.should_retry,
+                reply.window_full,
+                reply.response_model,
+                _extra(reply.extra),
             )
             return MessageEntry(*place, message, line.context_tokens, line.context_window)
     return _foreign(place, line.message)
@@ -218,20 +271,26 @@ def decode_entry(line: bytes) -> Entry:
             return _message_entry(place, convert(raw, _Message))
         case "context_edit":
             edit = convert(raw, _Edit)
-            content = _content(edit.replacement.content) if edit.replacement else None
+            content = _said(edit.replacement) if edit.replacement else None
             return ContextEdit(*place, edit.target_id, content)
         case "compaction":
             it = convert(raw, _Summary)
             sizes = int(it.tokens_before or 0), it.tokens_after
-            return CompactionEntry(*place, it.summary, it.first_kept_entry_id, *sizes, _usage(it.usage))
+            details = _object((_object(it.details) or {}).get("agentloop"))
+            return CompactionEntry(
+                *place, it.summary, it.first_kept_entry_id, *sizes, _usage(it.usage), details
+            )
         case "branch_summary" if raw.get("summary"):
             return NoteEntry(
                 *place, "branchSummary", (Text(convert(raw, _Summary).summary),), _BRANCH_PREAMBLE
             )
         case "custom_message":
             return NoteEntry(*place, "custom", _content(convert(raw, _Said).content))
-        case "custom" if raw.get("customType") == WINDOW_TYPE:
+        case "custom" if raw.get("customType") == WindowEntry.kind:
             return WindowEntry(*place, *msgspec.structs.astuple(convert(raw.get("data"), _Window)))
+        case "custom" if isinstance(kind := raw.get("customType"), str):
+            usage = convert(raw.get("usage"), _Usage | None) if kind.startswith("agentloop.") else None
+            return OtherEntry(*place, kind, _usage(usage), _object(raw.get("data")))
         case "usage":
             return OtherEntry(*place, "usage", _usage(convert(raw.get("usage"), _Usage | None)))
     _refuse_misspelt(raw["type"])

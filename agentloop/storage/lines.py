@@ -4,20 +4,21 @@ import codecs
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from actors.domain.conversation.cleaning import well_formed
 from actors.domain.errors import RecordError
-from agentloop.storage.encoding import VERSION
+from agentloop.storage.encoding import MAX_LINE_BYTES, VERSION
 
-MAX_LINE_BYTES = 256 * 2**20
-_BLOCK_BYTES = 2**14
+_BLOCK_BYTES = 2**16
 _BAD_BYTES = dict.fromkeys(range(0xDC80, 0xDD00), "\x01")
 _HEADER_START = b'{"type":"session"'
 Path = str | os.PathLike[str]
+Lines = Iterator[tuple[int, int, bytes]]
 
 
 class Link(msgspec.Struct, rename="camel", gc=False):
@@ -25,6 +26,11 @@ class Link(msgspec.Struct, rename="camel", gc=False):
     id: str
     parent_id: str | None
     custom_type: Any = None
+
+    @property
+    def kind(self) -> str | None:
+        """Of a `custom` entry."""
+        return self.custom_type if self.type == "custom" and isinstance(self.custom_type, str) else None
 
 
 class _Header(msgspec.Struct):
@@ -35,12 +41,9 @@ class _Header(msgspec.Struct):
 _decode_link = msgspec.json.Decoder(Link).decode
 
 
-class Refusal(RecordError):
+def refusal(path: Path, number: int, cause: str) -> RecordError:
     """A limit or a version rules the record out. It is not damage."""
-
-
-def refusal(path: Path, number: int, cause: str) -> Refusal:
-    return Refusal(f"{os.fspath(path)}, line {number}: {cause}")
+    return RecordError(f"{os.fspath(path)}, line {number}: {cause}")
 
 
 def _checked(block: bytes) -> bytes:
@@ -52,27 +55,60 @@ def _checked(block: bytes) -> bytes:
     return block
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Only LF ends a line: U+2028 and its kin may stand unescaped inside one."""
+@contextmanager
+def _reading(path: Path) -> Iterator["io.BufferedReader[io.FileIO]"]:
     try:
-        with io.BufferedReader(io.FileIO(path), 2**16) as file:
-            start = file.peek(4)
-            if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise refusal(path, 1, "the file is UTF-16; save it as UTF-8")
-            if start.startswith(codecs.BOM_UTF8):
-                file.read(len(codecs.BOM_UTF8))
-            number = 0
-            # Blocks of whole lines are checked much faster than single ones.
-            while block := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_BYTES + 1):
-                if len(block) - block.rfind(b"\n", 0, -1) - 1 > MAX_LINE_BYTES:
-                    number += block.count(b"\n", 0, -1) + 1
-                    raise refusal(path, number, f"longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
-                for line in io.BytesIO(_checked(block)):
-                    number += 1
-                    if not line.isspace():
-                        yield number, line
+        with io.BufferedReader(io.FileIO(path), _BLOCK_BYTES) as file:
+            yield file
     except OSError as error:
         raise RecordError(f"{os.fspath(path)}: {error.strerror}") from error
+
+
+def numbered_lines(path: Path) -> Lines:
+    """Each line's number, offset and bytes. Only LF ends one: U+2028 and its kin may stand unescaped inside."""
+    with _reading(path) as file:
+        start = file.peek(4)
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise refusal(path, 1, "the file is UTF-16; save it as UTF-8")
+        number = offset = 0
+        if start.startswith(codecs.BOM_UTF8):
+            offset = len(file.read(len(codecs.BOM_UTF8)))
+        # Blocks of whole lines are checked much faster than single ones.
+        while block := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_BYTES + 1):
+            if len(block) - block.rfind(b"\n", 0, -1) - 1 > MAX_LINE_BYTES:
+                number += block.count(b"\n", 0, -1) + 1
+                raise refusal(path, number, f"longer than the limit of {MAX_LINE_BYTES // 2**20} MiB")
+            for line in io.BytesIO(_checked(block)):
+                number += 1
+                if not line.isspace():
+                    yield number, offset, line
+                offset += len(line)
+
+
+def lines_backwards(path: Path, end: int) -> Iterator[tuple[int, bytes]]:
+    """The offset and bytes of each line before the offset `end`, last first."""
+    with _reading(path) as file:
+        size = _BLOCK_BYTES
+        while end:
+            start = file.seek(max(end - size, 0))
+            block = file.read(end - start)
+            first = block.find(b"\n", 0, -1) + 1 if start else 0
+            if start and not first:  # all of it is part of one line
+                size *= 4
+                continue
+            for line in reversed(io.BytesIO(_checked(block[first:])).readlines()):
+                end -= len(line)
+                yield end, line
+            end, size = start + first, _BLOCK_BYTES
+
+
+def lines_at(path: Path, offsets: Iterable[int]) -> Iterator[tuple[int, bytes]]:
+    """The entries' lines that start at these offsets, in a form that decodes."""
+    with _reading(path) as file:
+        for offset in offsets:
+            file.seek(offset)
+            line = file.readline()
+            yield offset, read[1] if (read := read_link(line)) else line
 
 
 def is_header(path: Path, number: int, line: bytes) -> bool:
@@ -95,7 +131,7 @@ def is_torn_header(line: bytes) -> bool:
     return _HEADER_START.startswith(written) or (written.startswith(_HEADER_START) and b"}" not in written)
 
 
-def read_link(path: Path, number: int, line: bytes) -> tuple[Link, bytes] | None:
+def read_link(line: bytes) -> tuple[Link, bytes] | None:
     """A line's link, and the line in a form that decodes. None if it is unreadable."""
     try:
         try:
@@ -106,5 +142,3 @@ def read_link(path: Path, number: int, line: bytes) -> tuple[Link, bytes] | None
             return _decode_link(mended), mended
     except ValueError:
         return None
-    except RecursionError:
-        raise refusal(path, number, "nested deeper than the limit of about 1,000 levels") from None

@@ -1,25 +1,61 @@
-"""Open a record: check the whole tree at once, and decode each entry only when it is needed.
+"""Read a record's file: check the whole tree at once, and decode each entry only when it is needed.
 
 An unreadable line that nothing descends from is a torn write, and is passed over. A missing parent is damage,
 and is never passed over, because the history would silently be shorter.
 """
 
 import os
+import re
 from array import array
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterator, MutableMapping
 from typing import NamedTuple
 
-from actors.domain.conversation.entries import Entry, Record, WindowEntry
+from attrs import Factory, define
+
+from actors.domain.conversation.entries import WINDOW, Entry, Record, WindowEntry
 from actors.domain.errors import RecordError
 from agentloop.storage.decoding import decode_entry
-from agentloop.storage.encoding import WINDOW_TYPE
-from agentloop.storage.lines import Path, is_header, is_torn_header, numbered_lines, read_link
+from agentloop.storage.lines import (
+    Lines,
+    Path,
+    is_header,
+    is_torn_header,
+    numbered_lines,
+    read_link,
+    refusal,
+)
+
+_NUMBER = re.compile("[0-9a-f]{8,15}")
+
+
+@define
+class Survey:
+    """What one pass over a file finds."""
+
+    header: bytes | None = None
+    leaf_id: str | None = None
+    last_number: int = 0
+    torn_lines: list[int] = Factory(list)
+    # The offsets of `custom` entries, by kind.
+    custom: dict[str, "array[int]"] = Factory(dict)
+    # For a parent that stands after a child of its own, the offset of its end.
+    late_parents: dict[str, int] = Factory(dict)
+
+    @property
+    def has_header(self) -> bool:
+        return self.header is not None
 
 
 class Loaded(NamedTuple):
     record: Record
     has_header: bool
     torn_lines: list[int]
+
+
+def last_number(ids: Collection[str]) -> int:
+    """Ids count up in hexadecimal. None of `ids` lies past this number."""
+    count = f"{len(ids):08x}"
+    return max((int(it, 16) for it in ids if it > count and _NUMBER.fullmatch(it)), default=len(ids))
 
 
 def _damage(path: Path, number: int, cause: str) -> RecordError:
@@ -29,22 +65,25 @@ def _damage(path: Path, number: int, cause: str) -> RecordError:
     )
 
 
-class _Entries(MutableMapping[str, Entry]):
-    def __init__(self, path: Path, stored: dict[str, Entry | bytes], numbers: Sequence[int]) -> None:
-        self._path = path
-        self._numbers = numbers
-        self._stored = stored
+def decode_at(path: Path, offset: int, line: bytes) -> Entry:
+    try:
+        return decode_entry(line)
+    except (ValueError, RecursionError) as error:
+        number = next((number for number, start, _ in numbered_lines(path) if start >= offset), 0)
+        raise _damage(path, number, f"the entry is damaged ({error})") from None
+
+
+class LazyEntries(MutableMapping[str, Entry]):
+    """`decode` is given an entry's id and its line."""
+
+    def __init__(self, lines: dict[str, Entry | bytes], decode: Callable[[str, bytes], Entry]) -> None:
+        self._stored = lines
+        self._decode = decode
 
     def __getitem__(self, entry_id: str) -> Entry:
-        entry = self._stored[entry_id]
-        if not isinstance(entry, bytes):
-            return entry
-        try:
-            decoded = self._stored[entry_id] = decode_entry(entry)
-        except (ValueError, RecursionError) as error:
-            number = self._numbers[list(self._stored).index(entry_id)]
-            raise _damage(self._path, number, f"the entry is damaged ({error})") from None
-        return decoded
+        if isinstance(entry := self._stored[entry_id], bytes):
+            entry = self._stored[entry_id] = self._decode(entry_id, entry)
+        return entry
 
     def __setitem__(self, entry_id: str, entry: Entry) -> None:
         self._stored[entry_id] = entry
@@ -63,11 +102,11 @@ class _Entries(MutableMapping[str, Entry]):
 
 
 def _check_late_parents(
-    path: Path, late: dict[str, tuple[int, str]], entries: _Entries, torn: list[int]
+    path: Path, late: dict[str, tuple[int, str]], parents: dict[str, str | None], torn: list[int]
 ) -> None:
     """`late` holds the entries whose parent had not been read yet, which every cycle has one of."""
     for number, parent_id in late.values():
-        if parent_id not in entries:
+        if parent_id not in parents:
             if culprit := max((line for line in torn if line < number), default=0):
                 raise _damage(
                     path, culprit, f"unreadable, and line {number} has lost its parent {parent_id!r}"
@@ -81,40 +120,80 @@ def _check_late_parents(
             if entry_id in walked:
                 raise _damage(path, number, f"its parents form a cycle through {entry_id!r}")
             walked.add(entry_id)
-            entry_id = entries[entry_id].parent_id
+            entry_id = parents[entry_id]
         rooted |= walked
 
 
-def load(path: Path) -> Loaded:
-    lines, has_header = numbered_lines(path), False
-    torn: list[int] = []
-    for number, line in lines:
-        if has_header := is_header(path, number, line):
-            break
+def _find_header(path: Path, lines: Lines, torn: list[int]) -> bytes | None:
+    for number, _, line in lines:
+        if is_header(path, number, line):
+            return line
         if not is_torn_header(line):
             raise _damage(
                 path, torn[0] if torn else number, "not a session header, so this may not be a record"
             )
         torn.append(number)
-    stored: dict[str, Entry | bytes] = {}
-    numbers = array("Q")  # each entry's line, kept apart so that the collector has nothing to trace
+    return None
+
+
+def survey(path: Path, keep: Callable[[str, int, bytes], None] | None = None) -> Survey:
+    """Check the tree. `keep` is given each entry's id, offset and line."""
+    found, lines = Survey(), numbered_lines(path)
+    found.header = _find_header(path, lines, found.torn_lines)
+    parents: dict[str, str | None] = {}
     late: dict[str, tuple[int, str]] = {}
-    window_ids, leaf_id = [], None
-    for number, line in lines:
-        if (read := read_link(path, number, line)) is None:
-            torn.append(number)
+    awaited, leaf_id = found.late_parents, None
+    for number, offset, line in lines:
+        try:
+            read = read_link(line)
+        except RecursionError:
+            raise refusal(path, number, "nested deeper than the limit of about 1,000 levels") from None
+        if read is None:
+            found.torn_lines.append(number)
             continue
-        link, line = read
-        if link.id in stored:
-            raise _damage(path, number, f"the id {link.id!r} is repeated")
-        if link.parent_id != leaf_id and link.parent_id is not None and link.parent_id not in stored:
-            late[link.id] = number, link.parent_id
-        if link.custom_type == WINDOW_TYPE:
-            window_ids.append(link.id)
-        leaf_id = link.id
-        stored[leaf_id] = line
-        numbers.append(number)
-    entries = _Entries(path, stored, numbers)
-    _check_late_parents(path, late, entries, torn)
-    windows = tuple(entry for entry in map(entries.get, window_ids) if isinstance(entry, WindowEntry))
-    return Loaded(Record(entries, leaf_id, windows), has_header, torn)
+        link = read[0]
+        entry_id, parent_id = link.id, link.parent_id
+        if entry_id in parents:
+            raise _damage(path, number, f"the id {entry_id!r} is repeated")
+        if parent_id == leaf_id:
+            parent_id = leaf_id  # one string in memory, and not two
+        elif parent_id is not None and parent_id not in parents:
+            late[entry_id], awaited[parent_id] = (number, parent_id), 0
+        if awaited and entry_id in awaited:
+            awaited[entry_id] = offset + len(line)
+        if link.custom_type and (kind := link.kind):
+            found.custom.setdefault(kind, array("Q")).append(offset)
+        if keep:
+            keep(entry_id, offset, read[1])
+        parents[entry_id] = parent_id
+        leaf_id = entry_id
+    _check_late_parents(path, late, parents, found.torn_lines)
+    found.leaf_id, found.last_number = leaf_id, last_number(parents)
+    return found
+
+
+def load(path: Path) -> Loaded:
+    """The whole record, in memory. What happens to the file afterwards does not change it."""
+    stored: dict[str, Entry | bytes] = {}
+    offsets = array("Q")  # kept apart, so that the collector has nothing to trace
+
+    def keep(entry_id: str, offset: int, line: bytes) -> None:
+        stored[entry_id] = line
+        offsets.append(offset)
+
+    def decode(entry_id: str, line: bytes) -> Entry:
+        try:
+            return decode_entry(line)
+        except (ValueError, RecursionError):
+            return decode_at(path, offsets[list(stored).index(entry_id)], line)
+
+    found = survey(path, keep)
+    entries = LazyEntries(stored, decode)
+    at = set(found.custom.get(WINDOW, ()))
+    learned = (
+        [entries[entry_id] for entry_id, offset in zip(stored, offsets, strict=True) if offset in at]
+        if at
+        else []
+    )
+    windows = tuple(entry for entry in learned if isinstance(entry, WindowEntry))
+    return Loaded(Record(entries, found.leaf_id, windows), found.has_header, found.torn_lines)

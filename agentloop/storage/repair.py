@@ -7,16 +7,16 @@ from typing import Any
 
 from actors.domain.errors import RecordError
 from agentloop.storage.decoding import decode_entry
+from agentloop.storage.disk import owner_only
 from agentloop.storage.encoding import new_header
-from agentloop.storage.lines import Link, Path, Refusal, is_header, numbered_lines, read_link
-from agentloop.storage.writer import owner_only
+from agentloop.storage.lines import Link, Path, is_header, numbered_lines, read_link
 
 
-def _sound(path: Path, number: int, line: bytes) -> tuple[Link, bytes] | None:
+def _sound(line: bytes) -> tuple[Link, bytes] | None:
     try:
-        if read := read_link(path, number, line.strip(b"\0")):
+        if read := read_link(line.strip(b"\0")):
             decode_entry(read[1])
-    except (ValueError, RecursionError, Refusal):
+    except (ValueError, RecursionError):
         return None
     return read
 
@@ -36,10 +36,10 @@ class _Salvage:
 
     def lines(self) -> Iterator[bytes]:
         header = None
-        for number, line in numbered_lines(self.path):
+        for number, _, line in numbered_lines(self.path):
             if header is None and not self.saved and is_header(self.path, number, line):
                 header = line.strip() + b"\n"
-            elif read := _sound(self.path, number, line):
+            elif read := _sound(line):
                 self._save(number, *read)
             else:
                 self.notes.append(f"line {number}: unreadable, and lost ({len(line):,} bytes)")

@@ -9,13 +9,12 @@ import filelock
 
 from actors.domain.conversation.entries import Entry, Record
 from actors.domain.errors import RecordError
+from agentloop.storage.disk import owner_only
 from agentloop.storage.encoding import encode_entry, new_header
-from agentloop.storage.lines import MAX_LINE_BYTES, Path
+from agentloop.storage.lines import Path
 from agentloop.storage.reader import load
 
-
-def owner_only(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+__all__ = ["RecordFile", "owner_only"]
 
 
 class RecordFile:
@@ -48,12 +47,7 @@ class RecordFile:
         return loaded.record
 
     def write(self, entry: Entry) -> None:
-        line = encode_entry(entry)
-        if len(line) > MAX_LINE_BYTES:
-            raise RecordError(
-                f"{self._path}: an entry of {len(line):,} bytes is past the limit of {MAX_LINE_BYTES:,}"
-            )
-        self._append(line)
+        self._append(encode_entry(entry))
 
     async def sync(self) -> None:
         # asyncio's pool, not anyio's, so that slow tools cannot use up the threads that the disk needs.
