@@ -1,0 +1,169 @@
+"""The part of reading a reply that every format shares: events in, deltas out, and one message at the end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from attrs import evolve
+
+from actors.domain.conversation.cleaning import is_blank, says_something
+from actors.domain.conversation.messages import (
+    NO_USAGE,
+    AssistantMessage,
+    Block,
+    Extra,
+    StopReason,
+    Text,
+    ToolCall,
+)
+from agentloop.wire import endings
+from agentloop.wire.errors import describe, excerpt, stated_status
+from agentloop.wire.fields import Json, expecting, json_values
+from agentloop.wire.sse import Frame
+
+_DONE = "[DONE]"
+
+
+class Delta(NamedTuple):
+    """A "tool_call" is any piece of a call, and "other" a piece of a block that only the format knows."""
+
+    kind: Literal["text", "thinking", "tool_call", "other"]
+    text: str = ""
+
+
+class ReplyReader(ABC):
+    """Reads one reply. Whatever has one possible reading is taken; nothing that a server sends raises."""
+
+    def __init__(self) -> None:
+        # The server's word for why the reply finished. Only usage and the final event should follow it.
+        self.reason: str | None = None
+        # Whether to stop reading: the final event has come, or an error.
+        self.ended = False
+        # An error that the server sent, or a malformed event. It is neither bounded nor redacted.
+        self.error: str | None = None
+        self.error_status: int | None = None
+        self.usage = NO_USAGE
+        self.model: str | None = None
+        self._deltas: list[Delta] = []
+
+    @property
+    def ending(self) -> endings.Ending | None:
+        return None if self.reason is None else endings.ending_of(self.reason)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether all of the reply has come, even if the final event has not."""
+        return self.reason is not None
+
+    def feed(self, frame: Frame) -> list[Delta]:
+        """The content that an event holds: none for an opener, a keep-alive, usage, a finish or an error."""
+        data = frame.data.strip()
+        if self.ended:
+            return []
+        if is_last := data.endswith(_DONE):
+            data = data.removesuffix(_DONE)
+        if data.startswith(("{", "[")):
+            self._read_json(data, frame.name)
+        elif frame.name == "error":
+            self._fail(data or "The server sent an error event, and no words.")
+        self.ended |= is_last
+        return self._take_deltas()
+
+    def read_whole(self, body: bytes) -> list[Delta]:
+        """A body that is not an event stream: a reply, an error, events with no framing, or a page."""
+        text = body.decode("utf-8-sig", "replace").strip()
+        if text.startswith(("{", "[")):
+            self._read_json(text, "")
+        if text and self.reason is None and self.error is None and not self._deltas:
+            self._fail(endings.MALFORMED.format(text))
+        self.ended = True
+        return self._take_deltas()
+
+    def end(self, secrets: Iterable[str] = ()) -> AssistantMessage:
+        """The reply, or as much as came of it with the stop reason "error". It may be empty."""
+        content = _tidy(self._blocks())
+        has_calls, ending = any(type(block) is ToolCall for block in content), self.ending
+        stop_reason: StopReason = "toolUse" if has_calls else "stop"
+        if ending in ("length", "full"):
+            stop_reason = "length"
+        elif ending == "pause" and not has_calls:
+            stop_reason = "pause"
+        failure = self.error or self._failure(content, has_calls)
+        return AssistantMessage(
+            content,
+            "error" if failure else stop_reason,
+            usage=self.usage,
+            error_message=failure and excerpt(failure, secrets),
+            error_status=self.error_status,
+            window_full=ending == "full" and not failure,
+            response_model=self.model,
+            extra=self._extra(),
+        )
+
+    @abstractmethod
+    def _read(self, event: Json, name: str) -> None:
+        """Take in an event or a whole reply. It may raise as if the JSON had the right shape."""
+
+    @abstractmethod
+    def _blocks(self) -> Iterable[Block]: ...
+
+    def _extra(self) -> Extra:
+        return None
+
+    def _failure(self, content: tuple[Block, ...], has_calls: bool) -> str | None:
+        match self.ending:
+            case None:
+                return endings.STREAM_CUT
+            case "filtered":
+                return endings.FILTERED.format(self.reason)
+            case "broken":
+                return endings.BROKEN.format(self.reason)
+            case "full" if not says_something(content):
+                return endings.FULL.format(self.reason)
+            case "toolUse" if not has_calls:
+                return endings.CALL_MISSING
+            case _:
+                return None
+
+    def _read_json(self, text: str, name: str) -> None:
+        try:
+            with expecting("event"):
+                for value in json_values(text):
+                    for event in value if isinstance(value, list) else (value,):
+                        if name == "error" or _is_error(event):
+                            return self._fail(event)
+                        self._read(event, name)
+        except ValueError:
+            if not self.is_complete:
+                self._fail(text if name == "error" else endings.MALFORMED.format(text))
+
+    def _fail(self, error: Any) -> None:
+        self.error = self.error or describe(error)
+        self.error_status, self.ended = stated_status(error), True
+
+    def _take_deltas(self) -> list[Delta]:
+        deltas, self._deltas = self._deltas, []
+        return deltas
+
+
+def _is_error(event: Json) -> bool:
+    error = event.get("error")
+    # Some servers put an error of nothing but nulls and zeros in every healthy chunk.
+    says_so = any(error.values()) if isinstance(error, dict) else bool(error)
+    return says_so or "error" in (event.get("type"), event.get("object"))
+
+
+def _tidy(blocks: Iterable[Block]) -> tuple[Block, ...]:
+    """Drop a call that came twice. Join blank text to the text before it, as servers refuse it alone."""
+    kept: list[Block] = []
+    calls: dict[str, list[tuple[object, ...]]] = {}
+    for block in blocks:
+        if type(block) is ToolCall and block.id:
+            if (said := (block.name, block.arguments, block.malformed)) in calls.setdefault(block.id, []):
+                continue
+            calls[block.id].append(said)
+        elif type(block) is Text and is_blank(block.text) and kept and type(last := kept[-1]) is Text:
+            kept[-1] = evolve(last, text=last.text + block.text)
+            continue
+        kept.append(block)
+    return tuple(kept)

@@ -1,0 +1,59 @@
+"""Find the credentials of a request, and remove them from a text."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
+
+REDACTED = "[redacted]"
+# A placeholder such as "x" would erase the error's own words.
+_SHORTEST_SECRET = 6
+_SECRET_NAME = re.compile("auth|key|token|secret|cookie|pass|sig|credential", re.IGNORECASE)
+_SCHEMES = ("bearer", "basic")
+# Any other value in a query may be a key, whatever it is called.
+_PUBLIC_QUERY = ("api-version", "beta")
+
+
+def secrets_in_url(url: str) -> Iterator[str]:
+    parts = urlsplit(url)
+    if parts.username is not None:
+        user, password = unquote(parts.username), unquote(parts.password or "")
+        pair = f"{user}:{password}"
+        yield from (user, password, parts.password or "", pair, b64encode(pair.encode()).decode())
+    for raw in parts.query.split("&"):
+        for name, value in parse_qsl(raw, keep_blank_values=True):
+            if name not in _PUBLIC_QUERY:
+                yield from (value, raw.partition("=")[2])
+                if _SECRET_NAME.search(name):  # with its name, even a short one is unmistakable
+                    yield raw
+
+
+def secrets_in_headers(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
+    for name, value in headers:
+        if _SECRET_NAME.search(name):
+            # A server may echo a key without its "Bearer", and a repr without its stray line break.
+            yield from (word for word in value.split() if word.lower() not in _SCHEMES)
+            if value.lower().startswith("basic "):
+                with suppress(ValueError):
+                    pair = b64decode(value[6:]).decode()
+                    yield from (pair, *pair.split(":", 1))
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    """Each secret goes as it is, and as a URL or JSON would spell it."""
+    spellings = {
+        spelling
+        for secret in secrets
+        if len(secret) >= _SHORTEST_SECRET
+        for spelling in (
+            secret,
+            quote(secret, safe="", errors="replace"),
+            quote_plus(secret, errors="replace"),
+            secret.replace("\\", "\\\\").replace('"', '\\"'),
+            secret.replace("/", "\\/"),
+        )
+    }
+    for spelling in sorted(spellings, key=len, reverse=True):
+        text = text.replace(spelling, REDACTED)
+    return text
