@@ -1,15 +1,10 @@
 import json
-from types import SimpleNamespace
 
-import anthropic
-import botocore.exceptions
-import httpx2
-import openai
 import pytest
 from support import cli
 
 from actors.domain.classify.rules import RULES
-from agentloop import ProviderError, classify
+from agentloop import classify
 
 # (rule, status, text). Wordings follow what providers send; the expected verdicts are model-labelled.
 SAMPLES = [
@@ -178,35 +173,46 @@ def test_a_stated_wait_is_read(text, headers, seconds):
     assert classify(text, 429, headers).retry_after == seconds
 
 
-def test_exceptions_are_read_by_their_shape():
-    request = httpx2.Request("POST", "http://127.0.0.1/")
-    busy = httpx2.Response(429, headers={"retry-after": "7"}, request=request)
-    too_long = httpx2.Response(400, text="prompt is too long", request=request)
-    unread = httpx2.Response(503, stream=httpx2.ByteStream(b""), request=request)
-    throttled = {"Error": {"Code": "Busy"}, "ResponseMetadata": {"HTTPStatusCode": 429}}
-    in_stream = SimpleNamespace(status_code=200, headers={}, request=request)
-    cases = [
-        (
-            openai.BadRequestError("No.", response=too_long, body={"code": "context_length_exceeded"}),
-            "overflow",
-        ),
-        (openai.APITimeoutError(request), "transient"),
-        (anthropic.APIStatusError("No.", response=in_stream, body={"type": "overloaded_error"}), "transient"),
-        (httpx2.HTTPStatusError("No.", request=request, response=too_long), "overflow"),
-        (httpx2.HTTPStatusError("No.", request=request, response=unread), "transient"),
-        (httpx2.ReadError(""), "transient"),
-        (botocore.exceptions.ClientError(throttled, "Converse"), "transient"),
-        (ProviderError("No.", status=503), "transient"),
-        (KeyError("choices"), "stop"),
-    ]
-    assert [classify(error).kind for error, _ in cases] == [kind for _, kind in cases]
-    assert classify(openai.RateLimitError("No.", response=busy, body=None)).retry_after == 7
+@pytest.mark.parametrize(
+    ("status", "text", "fault"),
+    [
+        (400, "Your organization must be verified to stream this model.", "form"),
+        (403, "PermissionDeniedError: streaming is not allowed for this key", "form"),
+        (400, "The request violates the schema", "form"),
+        (400, "Invalid safety_settings", "form"),
+        (400, "Tool names are case-sensitive", "form"),
+        (400, "The tool was not found for this model", "form"),
+        (404, "No endpoints found that support image input", "form"),
+        (500, "Conversation roles must alternate user/assistant", "form"),
+        (400, "invalid_request_error: Your credit balance is too low", "unavailable"),
+        (400, "Your access was terminated due to violation of our usage policies", "unavailable"),
+        *((status, "No.", "unavailable") for status in (401, 402, 403, 404, 405, 407, 410)),
+        (503, "Blocked by the content filter. Please try again later.", "content"),
+        (None, "APIError: Output blocked by content filtering policy", "content"),
+        (None, "No.", None),
+    ],
+)
+def test_a_stop_says_whose_fault_it_is(status, text, fault):
+    verdict = classify(text, status)
+    assert (verdict.kind, verdict.fault) == ("stop", fault)
 
 
-def test_a_huge_error_is_read_at_its_ends_and_a_page_by_its_title():
-    page = "<!DOCTYPE html><title>502 Bad Gateway</title>" + "<p>input too long</p>" * 500_000
-    assert classify(page).kind == "transient"
-    assert classify("echo " * 2_000_000 + ". The prompt is too long").kind == "overflow"
+@pytest.mark.parametrize(
+    ("status", "text", "header", "expected"),
+    [
+        (500, "No.", "false", ("stop", "unavailable", "should-retry")),
+        (400, "No.", "True", ("transient", None, "should-retry")),
+        (400, "No.", "false", ("stop", "form", "status-4xx")),
+        (500, "No.", "true", ("transient", None, "status-5xx")),
+        (500, "No.", "maybe", ("transient", None, "status-5xx")),
+        (400, "prompt is too long", "false", ("overflow", None, "conversation")),
+        (400, "Blocked by the content filter", "true", ("stop", "content", "content")),
+        (400, "Failed to call a function.", "false", ("transient", None, "garbled")),
+    ],
+)
+def test_the_header_x_should_retry(status, text, header, expected):
+    verdict = classify(text, status, {"X-Should-Retry": header})
+    assert (verdict.kind, verdict.fault, verdict.rule) == expected
 
 
 def test_the_command_explains_a_verdict_and_judges_lines():

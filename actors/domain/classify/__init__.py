@@ -1,11 +1,11 @@
 """Tell an overflow, a transient failure and a reason to stop apart."""
 
 from actors.domain.classify.exceptions import ErrorReport, report_of
+from actors.domain.classify.excerpts import MARKER, excerpt
 from actors.domain.classify.reading import guard_phrase
 from actors.domain.classify.rules import (
     CAP_FILLS_WINDOW,
     LONG_WAIT,
-    MARKER,
     UNKNOWN,
     Fault,
     Kind,
@@ -23,6 +23,7 @@ __all__ = [
     "Kind",
     "Verdict",
     "classify_text",
+    "excerpt",
     "guard_phrase",
     "report_of",
 ]

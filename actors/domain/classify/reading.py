@@ -6,8 +6,8 @@ JSON, Python reprs and proxies' prefixes need no parsing: quotes, keys and escap
 import re
 from typing import NamedTuple
 
-# An error says what it has to say at its ends. The middle of a long one is a page or an echoed request.
-EDGE = 2000
+from actors.domain.classify.echoes import without_echoes
+from actors.domain.classify.excerpts import EDGE, page_headings
 
 _CLAUSE_END = re.compile(
     r"""[.?!] |[\n;{}。；]|['"], ?['"]|['"]: ?['"]|message['"]?[:=]|:(?<=Error:)|:(?<=Exception:)"""
@@ -51,16 +51,8 @@ def phrases(listing: str) -> tuple[str, ...]:
     return tuple(p if not p.isascii() else f" {p[:-1]}" if p[-1] == "*" else f" {p} " for p in listed)
 
 
-def _essence(text: str) -> str:
-    head = text[:EDGE]
-    if page := re.search(r"(?i)<!doctype html|<html", head) if "<" in head else None:
-        headings = re.findall(r"(?i)<(?:title|h1|h2)\b[^<>]*>([^<]{1,200})", text[: 50 * EDGE])
-        return "\n".join([head[: page.start()], *headings[:5]])
-    return text if len(text) <= 2 * EDGE else f"{head}\n{text[-EDGE:]}"
-
-
 def read(text: str, status: int | None) -> Reading:
-    raw = _essence(text)
+    raw = without_echoes(page_headings(text) or text)
     if "\\" in raw:
         raw = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), raw)
         raw = raw.replace("\\n", "\n").replace("\\", "")

@@ -9,15 +9,15 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from actors.domain.classify import vocabulary as v
+from actors.domain.classify.excerpts import MARKER, excerpt
 from actors.domain.classify.figures import allowance, token_sizes
 from actors.domain.classify.reading import Reading, has, read
 from actors.domain.classify.size_claims import size_claims
 from actors.domain.classify.waits import stated_wait
 
-MARKER = "context_length_exceeded"
 Kind = Literal["overflow", "transient", "stop"]
 Fault = Literal["form", "unavailable", "content"]
 
@@ -283,8 +283,11 @@ def classify_text(
     overflow: bool = False,
 ) -> Verdict:
     """With `overflow`, the kind is already settled and only the figures are read."""
+    text = excerpt(text)
     error = read(text, status)
-    rule = _MARKED if overflow or MARKER in text else next(rule for rule in RULES if rule.matches(error))
+    rule = _MARKED if overflow else next(rule for rule in RULES if rule.matches(error))
+    if rule.finding != "overflow" and MARKER in text:  # it stands in an echo, a link or a page
+        return evolve(_overflow(_MARKED, error, retry_after), doubtful=True)
     if rule.finding == "overflow":
         return _overflow(rule, error, retry_after)
     name, finding, reason, _ = _as_told(rule, should_retry)

@@ -1,0 +1,116 @@
+"""Take out of an error what the server only repeats: names, ids and the request's own text.
+
+A tool may be called `get_context`, and a user may write about rate limits. Neither is the server's finding.
+"""
+
+import re
+
+_BLANK = "x"
+# The values that these introduce are copies of the request, or of the model's reply.
+_COPY = re.compile(
+    r"""['"](?:input|flagged_input|failed_generation|arguments)\\*['"]: ?(?=\\*['"\[{])"""
+    r"""|\{(?=\\*['"](?:role|messages)\\*['"]: ?\\*['"\[])"""
+)
+_DELIMITER = re.compile(r"""(?<!\\)\\*+['"]|[\[\]{}]""")
+# pydantic shortens its copy in the middle, so that quotes and brackets no longer pair.
+_PYDANTIC_COPY = re.compile(r"input_value=.{0,200}?, input_type=")
+
+# An opening quote in a sentence, as against one of JSON's.
+_QUOTE_IN_PROSE = re.compile(r"""(?<=[a-zA-Z])(:? |=)(?=\\*['"`])""")
+_LAST_WORDS = re.compile(r"(?:([a-zA-Z]+)[ _])?([a-zA-Z]+)$")
+_NAMING = re.compile(r"function|tool|name|named|model|deployment|id|property|key|enum|schema|file")
+_ECHOING = re.compile(r"got|received|found|value|input|text|content|prompt|string|variant|near|query")
+_LEADING_IN = re.compile(r"for|in|from|of|at|contains|containing|parse|process|word|term")
+# What follows one of these is the server's own report, passed on by a client or a proxy.
+_REPORTING = re.compile(r"error|exception|code|type|status|reason|message|body|response|with|by|as")
+_REQUEST_FIELD = re.compile(
+    r"(?:\$\.|body\.)?(?:messages?|inputs?|prompt|contents?|tools|stream|stop|system)(?:[.\[]\S*)?$"
+    r"|(?:max|num_|n_)\w*(?:[Tt]okens|len|length|ctx|predict)$"
+)
+# JSON Schema validators put the value first.
+_VALUE_FIRST = re.compile(r"'(?<!\w')([^']*)'(?= (?:is not|is too|does not match|was unexpected))")
+_BARE_NAME = re.compile(
+    r"""(?x)
+    ( (?:[Tt]ool|[Ff]unction)(?:[ _](?:name|call))?(?::?\ |=) ) [a-z]+(?:[_-]+\w+|[A-Z]\w*)+
+  | ( [Mm]odel(?:[ _](?:name|id|ID|[Gg]roup))?(?::?\ |=|\\*['"]:\ ?\\*['"]) ) [\w.]+(?:[/:-][\w.]+)+
+  | ( properties[.\[] ) [\w.\[\]-]+
+  | ( In\ ) context=\([^)]*\)
+  | ( \b(?:call|toolu|req|msg|resp|chatcmpl|org|proj)[_-] ) (?=[a-z]*[A-Z\d])[\w-]+
+    """
+)
+
+
+def _end_of_string(text: str, start: int, quote: str) -> int | None:
+    """`quote` comes with the backslashes that show how deep in other strings this one lies."""
+    at = start
+    while (at := text.find(quote, at)) >= 0:
+        escaped, apostrophe = text[at - 1] == "\\", text[at + len(quote) : at + len(quote) + 1].isalpha()
+        at += len(quote)
+        if not (escaped or apostrophe):
+            return at
+    return None
+
+
+def _end_of_value(text: str, at: int) -> int | None:
+    """Where the string, list or object that starts at `at` ends, in JSON or in a repr."""
+    depth = 0
+    while found := _DELIMITER.search(text, at):
+        if found[0] in "[]{}":
+            depth, at = depth + (1 if found[0] in "[{" else -1), found.end()
+        elif end := _end_of_string(text, found.end(), found[0]):
+            at = end
+        else:
+            break
+        if depth == 0:
+            return at
+    return None
+
+
+def without_copies(text: str) -> tuple[str, bool]:
+    """The text without its copies of the request, and whether the last one was still open at the end."""
+    kept, at = [], 0
+    while found := _COPY.search(text, at):
+        start = found.start() if found[0] == "{" else found.end()
+        kept.append(f"{text[at:start]}…")
+        if (end := _end_of_value(text, start)) is None:
+            return "".join(kept), True
+        at = end
+    return "".join([*kept, text[at:]]), False
+
+
+def _is_echo(before: str, joint: str, quoted: str) -> bool:
+    """Judge a quotation by the two words before it."""
+    earlier, word = _LAST_WORDS.search(before).groups("")  # type: ignore[union-attr]
+    if earlier.lower() in ("error", "response"):
+        return False
+    if _NAMING.fullmatch(word.lower()):
+        return not quoted.endswith(("Error", "Exception"))
+    if _REQUEST_FIELD.match(quoted):
+        return False
+    if _ECHOING.fullmatch(word.lower()) or (word == "message" and earlier in ("in", "for", "user", "your")):
+        return True
+    if " " in quoted:
+        return bool(_LEADING_IN.fullmatch(word))
+    return word.lower() in ("parameter", "field", "argument", "invalid") or (
+        joint == " " and word.islower() and not _REPORTING.fullmatch(word)
+    )
+
+
+def _without_quotations(text: str) -> str:
+    kept, at, searched = [], 0, 0
+    while found := _QUOTE_IN_PROSE.search(text, searched):
+        start = searched = found.end()
+        inside = len(text) - len(text[start:].lstrip("\\")) + 1
+        quote = text[start:inside]
+        end = _end_of_string(text, inside, quote)
+        if end and _is_echo(text[: found.start()][-40:], found[1], text[inside : end - len(quote)]):
+            kept.append(text[at:start] + _BLANK)
+            at = searched = end
+    return "".join([*kept, text[at:]])
+
+
+def without_echoes(text: str) -> str:
+    if "'" in text or '"' in text or "`" in text:
+        text = _without_quotations(without_copies(_PYDANTIC_COPY.sub("", text))[0])
+        text = _VALUE_FIRST.sub(lambda value: value[0] if _REQUEST_FIELD.match(value[1]) else _BLANK, text)
+    return _BARE_NAME.sub(lambda name: name[name.lastindex or 0] + _BLANK, text)
