@@ -1,133 +1,120 @@
-"""Make tools of plain typed functions. msgspec derives the schema and checks the arguments."""
+"""Make tools of plain typed functions.
 
-import inspect
+callables.py    what a function takes, under its partials and decorators
+parameters.py   the schema that the model sees, and the check of its arguments
+results.py      what the model is sent of a returned value
+outputs.py      typed answers
+mcp/            the tools of an MCP server
+"""
+
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, get_type_hints
-from weakref import WeakKeyDictionary
+from typing import Any, TypedDict, Unpack, overload
 
+import anyio.from_thread
 import anyio.to_thread
-import msgspec
+from anyio.lowlevel import RunVar
+from attrs import evolve
 
-from actors.domain.conversation.messages import Content, Image, Text
-from actors.domain.errors import ToolError, name_of
+from actors.domain.conversation.messages import Content
+from actors.domain.errors import name_of
 from actors.domain.requests import ToolSpec
 from actors.protocol import Tool
+from agentloop.tools.callables import is_async, unwrap
+from agentloop.tools.parameters import parameters_of
+from agentloop.tools.results import content_of, is_deferred, settled
 
 # What OpenAI and Anthropic both accept.
-TOOL_NAME = r"\A[A-Za-z0-9_-]{1,64}\Z"
+MAX_NAME_LENGTH = 64
+TOOL_NAME = rf"\A[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}\Z"
+
+# Sync tools do not share anyio's 40 threads: slow calls in a few dozen sessions would hold up all the
+# others, and the host's own work. This is one thread for each session of a large server.
+MAX_THREADS = 1000
+_threads: RunVar[anyio.CapacityLimiter] = RunVar("agentloop_tool_threads")
+
+Function = Callable[..., Any]
 
 
-class InvalidArguments(ToolError):
-    pass
+class Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    concurrent: bool
+    needs_approval: bool
+    timeout: float | None
 
 
-class _Signature(NamedTuple):
-    arguments: type[msgspec.Struct]
-    schema: dict[str, Any]
-    takes_extras: bool
-    description: str
+def _thread_limiter() -> anyio.CapacityLimiter:
+    if (limiter := _threads.get(None)) is None:
+        _threads.set(limiter := anyio.CapacityLimiter(MAX_THREADS))
+    return limiter
 
 
-# Deriving a schema costs more than opening a session does.
-_signatures: WeakKeyDictionary[object, _Signature] = WeakKeyDictionary()
+def _from_function(function: Function) -> Tool:
+    target = unwrap(function)
+    parameters = parameters_of(target)
+
+    async def run_async(arguments: Mapping[str, Any]) -> Content:
+        return content_of(await settled(function(**parameters.bind(arguments))))
+
+    def in_thread(keywords: dict[str, Any]) -> Any:
+        # A generator's body, like the function's, may block.
+        value = function(**keywords)
+        return value if is_deferred(value) else content_of(value, anyio.from_thread.check_cancelled)
+
+    async def run_sync(arguments: Mapping[str, Any]) -> Content:
+        value = await anyio.to_thread.run_sync(
+            in_thread, parameters.bind(arguments), abandon_on_cancel=True, limiter=_thread_limiter()
+        )
+        return content_of(await settled(value)) if is_deferred(value) else value
+
+    spec = ToolSpec(target.name, parameters.description, parameters.schema)
+    return Tool(spec, run_async if is_async(function) else run_sync)
 
 
-def _unwrapped(function: Callable[..., Any]) -> Any:
-    while isinstance(function, partial):
-        function = function.func
-    return function
+def _check(made: Tool) -> None:
+    if not re.match(TOOL_NAME, made.spec.name):
+        raise TypeError("its name must be 1 to 64 letters, digits, _ or -; use agentloop.tool(f, name=...)")
+    # A function here would be true for every call, whatever it was meant to decide.
+    if not isinstance(made.concurrent, bool) or not isinstance(made.needs_approval, bool):
+        raise TypeError("concurrent and needs_approval are True or False")
+    if made.timeout is not None and not (isinstance(made.timeout, int | float) and made.timeout > 0):
+        raise TypeError(f"its timeout must be a number of seconds above 0, not {made.timeout!r}")
 
 
-def _read_signature(function: Callable[..., Any]) -> _Signature:
-    source = _unwrapped(function)
-    hints = get_type_hints(source if inspect.isroutine(source) else source.__call__, include_extras=True)
-    # What a partial has bound is the programmer's choice, and not the model's to see or change.
-    bound = function.keywords if isinstance(function, partial) else {}
-    fields, takes_extras = [], False
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            raise TypeError(f"the parameter {name} cannot be passed by name")
-        if parameter.kind is parameter.VAR_KEYWORD:
-            takes_extras = not bound
-        elif parameter.kind is not parameter.VAR_POSITIONAL and name not in bound:
-            default = msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default
-            if type(default).__hash__ is None:  # msgspec refuses a mutable default
-                default = msgspec.field(default_factory=partial(lambda value: value, default))
-            fields.append((name, hints.get(name, Any), default))
-    arguments = msgspec.defstruct("_Arguments", fields, kw_only=True, forbid_unknown_fields=not takes_extras)
-    _, definitions = msgspec.json.schema_components([arguments])
-    schema = definitions.pop("_Arguments")
-    del schema["title"]
-    schema |= {"$defs": definitions} if definitions else {}
-    return _Signature(arguments, schema, takes_extras, inspect.getdoc(source) or "")
+@overload
+def tool(function: Tool | Function, **options: Unpack[Options]) -> Tool: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Function], Tool]: ...
+def tool(function: Tool | Function | None = None, **options: Unpack[Options]) -> Any:
+    """Make a tool of a function, or a changed copy of a tool. Without either, it is a decorator.
 
+    Needed only to set an option: `open_session` takes plain functions too.
 
-def _signature(function: Callable[..., Any]) -> _Signature:
-    key = function.__func__ if inspect.ismethod(function) else function
-    if not inspect.isfunction(key):
-        return _read_signature(function)
-    if key not in _signatures:
-        _signatures[key] = _read_signature(function)
-    return _signatures[key]
-
-
-def _content(value: object) -> Content:
-    if isinstance(value, str):
-        return (Text(value),)
-    if value is None:
-        return ()
-    if isinstance(value, Text | Image):
-        return (value,)
-    if isinstance(value, list | tuple) and any(isinstance(part, Text | Image) for part in value):
-        return tuple(block for part in value for block in _content(part))
+    `name`, `description`: what the model is told, in place of the function's name and docstring.
+    `concurrent`: the call may overlap with other such calls of the same reply.
+    `needs_approval`: the prompt pauses before the call.
+    `timeout`: seconds after which the call is cancelled.
+    """
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"tool() has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}")
+    if function is None:
+        return partial(tool, **options)
     try:
-        return (Text(msgspec.json.encode(value, enc_hook=str).decode()),)
-    except (TypeError, ValueError):  # the tool has done its work, so the model must not hear that it failed
-        return (Text(str(value)),)
-
-
-def tool(
-    function: Callable[..., Any],
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    concurrent: bool = False,
-    needs_approval: bool = False,
-    timeout: float | None = None,
-) -> Tool:
-    """Needed only to override the name or the description: `open_session` takes plain functions too."""
-    name = name or getattr(_unwrapped(function), "__name__", "")
-    try:
-        if not re.match(TOOL_NAME, name or ""):
-            raise TypeError(
-                "its name must be 1 to 64 letters, digits, _ or -; use agentloop.tool(f, name=...)"
-            )
-        signature = _signature(function)
+        made = function if isinstance(function, Tool) else _from_function(function)
+        if options:
+            name = options.pop("name", None) or made.spec.name
+            description = options.pop("description", None) or made.spec.description
+            made = evolve(made, spec=evolve(made.spec, name=name, description=description), **options)  # type: ignore[misc]
+        _check(made)
     except (TypeError, NameError, ValueError) as error:
-        raise TypeError(f"{name_of(function)} cannot be a tool: {error}") from error
-    is_async = inspect.iscoroutinefunction(function)
-
-    async def run(arguments: Mapping[str, Any]) -> Content:
-        try:
-            # Decoded afresh, so that a tool which changes its arguments cannot change the history.
-            encoded = msgspec.json.encode(arguments)
-            checked = msgspec.structs.asdict(msgspec.json.decode(encoded, type=signature.arguments))
-        except msgspec.ValidationError as error:
-            raise InvalidArguments(error) from None
-        if signature.takes_extras:
-            checked = msgspec.json.decode(encoded) | checked
-        if is_async:
-            return _content(await function(**checked))
-        value = await anyio.to_thread.run_sync(partial(function, **checked), abandon_on_cancel=True)
-        return _content(await value if inspect.isawaitable(value) else value)
-
-    spec = ToolSpec(str(name), description or signature.description, signature.schema)
-    return Tool(spec, run, concurrent, needs_approval, timeout)
+        label = function.spec.name if isinstance(function, Tool) else name_of(function)
+        raise TypeError(f"{label} cannot be a tool: {error}") from error
+    return made
 
 
-def as_tools(given: Iterable[Tool | Callable[..., Any]]) -> list[Tool]:
+def as_tools(given: Iterable[Tool | Function]) -> list[Tool]:
     tools: dict[str, Tool] = {}
     for each in given:
         made = each if isinstance(each, Tool) else tool(each)

@@ -38,7 +38,11 @@ async def test_the_schema_comes_from_the_signature():
     [spec] = requests[0].tools
     assert (spec.name, spec.description) == ("search", "Search the logs.")
     assert spec.parameters["required"] == ["query"]
-    assert spec.parameters["properties"]["order"] == {"enum": ["new", "old"], "default": "new"}
+    assert spec.parameters["properties"]["order"] == {
+        "type": "string",
+        "enum": ["new", "old"],
+        "default": "new",
+    }
     assert spec.parameters["$defs"]["Span"]["required"] == ["start", "end"]
 
 
