@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from actors.domain.classify import MARKER, Kind
 from actors.domain.requests import Purpose
 from agentloop.testing.report import Report
-from agentloop.testing.scenario import During, EventType, Expect, Scenario, Step
+from agentloop.testing.scenario_format import During, EventType, Expect, Scenario, Step
 from agentloop.testing.script import Fault, ScriptedReply, Words, convert
 
 MOST_FAULTS = 5

@@ -10,7 +10,7 @@ from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.events import CompactionEnd, CompactionStart, Event, MessageEnd
 from actors.domain.results import PromptResult
 from agentloop.records import RecordView
-from agentloop.testing.scenario import Expect
+from agentloop.testing.scenario_format import Expect
 from agentloop.testing.scripted import Seen
 
 _UNREPORTED = (

@@ -26,7 +26,8 @@ from agentloop.session import Session
 from agentloop.testing.clock import run_virtual
 from agentloop.testing.invariants import InvariantChecker
 from agentloop.testing.report import Report
-from agentloop.testing.scenario import Scenario, ScenarioSource, ScriptedTool, Step, load_scenario
+from agentloop.testing.scenario import ScenarioSource, load_scenario
+from agentloop.testing.scenario_format import Scenario, ScriptedTool, Step
 from agentloop.testing.script import to_data
 from agentloop.testing.scripted import ScriptedProvider
 from agentloop.tools import as_tools

@@ -1,177 +1,72 @@
-"""The scenario format, and reading it from TOML or JSON."""
+"""Read a scenario from TOML, JSON or a mapping, and refuse one that is too large to play."""
 
+import io
 import json
 import os
 import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Meta
 
-from actors.domain.conversation.cleaning import is_blank
-from actors.domain.requests import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW
-from actors.domain.results import Outcome
-from agentloop.testing.script import (
-    MAX_TIMES,
-    Count,
-    Positive,
-    ScenarioError,
-    Script,
-    Seconds,
-    Table,
-    Times,
-    Words,
-    convert,
-)
+from agentloop.testing.scenario_format import Scenario, says_something
+from agentloop.testing.script import MAX_TIMES, ScenarioError, Table, Words, convert
 from agentloop.tools import TOOL_NAME
 
 __all__ = ["Scenario", "ScenarioError", "load_scenario"]
 
 MAX_FILE_BYTES = 64 * 2**20
 MAX_PLAYED_CHARACTERS = 2_000_000_000
-
-EventType = Literal[
-    "agent_start",
-    "agent_end",
-    "agent_settled",
-    "turn_start",
-    "turn_end",
-    "message_start",
-    "message_update",
-    "message_end",
-    "message_withdrawn",
-    "attempt_failed",
-    "context_edited",
-    "tool_execution_start",
-    "tool_execution_end",
-    "auto_retry_start",
-    "auto_retry_end",
-    "summary_retry_start",
-    "request_reshaped",
-    "model_fallback",
-    "compaction_start",
-    "compaction_end",
-]
-Phrase = Annotated[str, Meta(pattern=r"\S")]
-
-
-class ModelTable(Table, frozen=True):
-    context_window: Positive = DEFAULT_WINDOW
-    max_tokens: Positive = DEFAULT_MAX_TOKENS
-
-
-class CompactionTable(Table, frozen=True):
-    enabled: bool = True
-    reserve_tokens: Count | None = None
-    keep_recent_tokens: Count | None = None
-    cancel: bool = False
-
-
-class RetryTable(Table, frozen=True):
-    """A key that is left out keeps the default of `Retry`."""
-
-    enabled: bool | None = None
-    max_retries: Annotated[int, Meta(ge=0, le=10_000)] | None = None
-    base_delay: Seconds | None = None
-    stall_timeout: Annotated[float, Meta(gt=0, le=1e8)] | None = None
-    max_wait: Seconds | None = None
-
-
-class Guard(Table, frozen=True):
-    contains: Phrase
-    provider: str | None = None
-
-
-class ScriptedTool(Table, frozen=True):
-    result: Words | None = None
-    error: str | None = None
-    delay: Seconds = 0
-
-    def __post_init__(self) -> None:
-        if (self.result is None) == (self.error is None):
-            raise ValueError("a tool has either a `result` or an `error`")
-
-
-def _says_something(key: str, words: Words | None) -> None:
-    if words is not None and is_blank(words.text):
-        raise ValueError(f"`{key}` is blank")
-
-
-class During(Table, frozen=True):
-    on: EventType
-    occurrence: Positive = 1
-    steer: Words | None = None
-    follow_up: Words | None = None
-    abort: bool = False
-
-    def __post_init__(self) -> None:
-        if (self.steer is not None) + (self.follow_up is not None) + self.abort != 1:
-            raise ValueError("`during` needs exactly one of `steer`, `follow_up` and `abort`")
-        _says_something("steer", self.steer)
-        _says_something("follow_up", self.follow_up)
-
-
-class Step(Table, frozen=True):
-    prompt: Words | None = None
-    compact: bool = False
-    limit: Positive | None = None
-    times: Times = 1
-    during: During | tuple[During, ...] = ()
-
-    def __post_init__(self) -> None:
-        if (self.prompt is not None) + self.compact + (self.limit is not None) != 1:
-            raise ValueError("a step needs exactly one of `prompt`, `compact` and `limit`")
-
-    @property
-    def actions(self) -> tuple[During, ...]:
-        return self.during if isinstance(self.during, tuple) else (self.during,)
-
-
-class Expect(Table, frozen=True):
-    outcomes: list[Outcome] | None = None
-    entries: list[str] | None = None
-    events: list[str] | None = None
-    tool_runs: Count | None = None
-    elapsed: tuple[float, float] | None = None
-    max_rejected: Count | None = None
-    max_compactions: Count | None = None
-
-
-class Scenario(Table, frozen=True):
-    provider: Script
-    steps: tuple[Step, ...]
-    description: str = ""
-    system: Words | None = None
-    model: ModelTable = ModelTable()
-    compaction: CompactionTable = CompactionTable()
-    retry: RetryTable = RetryTable()
-    guards: tuple[Guard, ...] = ()
-    tools: dict[str, ScriptedTool] = msgspec.field(default_factory=dict)
-    expect: Expect = Expect()
-
+# What a call, a delta or an action costs to play, however short it is, in characters.
+ITEM_CHARACTERS = 100
 
 ScenarioSource = Scenario | Mapping[str, Any] | str | os.PathLike[str]
 
 
+def _characters(value: object) -> int:
+    """Of everything in a part of a scenario, with each `times` played out."""
+    if isinstance(value, Words):
+        return value.length
+    if isinstance(value, Table):
+        return sum(map(_characters, msgspec.structs.astuple(value))) * max(1, getattr(value, "times", 1))
+    if isinstance(value, dict):
+        return sum(len(key) + _characters(item) for key, item in value.items())
+    if isinstance(value, tuple | list):
+        return sum((ITEM_CHARACTERS if type(value) is tuple else 1) + _characters(item) for item in value)
+    return len(value) if isinstance(value, str) else 0
+
+
+def _played_characters(scenario: Scenario) -> int:
+    results = {name: _characters(tool) for name, tool in scenario.tools.items()}
+    return _characters(scenario) + sum(
+        results.get(call.name, 0) * reply.times
+        for script in scenario.scripts
+        for reply in script.all_replies
+        for call in reply.tool_calls
+    )
+
+
 def _check_whole(scenario: Scenario) -> None:
     """Limits that no single key shows. Nothing is expanded until its size is known."""
-    steps, replies = scenario.steps, (*scenario.provider.replies, *scenario.provider.summaries)
+    steps = scenario.steps
     if (count := sum(step.times for step in steps)) > MAX_TIMES:
         raise ValueError(f"`times` makes {count:,} steps; the limit is {MAX_TIMES:,} - at `$.steps`")
-    played = sum(step.prompt.length * step.times for step in steps if step.prompt)
-    played += sum(piece.length * reply.times for reply in replies for piece in reply.pieces)
-    if played > MAX_PLAYED_CHARACTERS:
+    if (played := _played_characters(scenario)) > MAX_PLAYED_CHARACTERS:
         raise ValueError(
             f"`times` makes {played:,} characters in all; the limit is {MAX_PLAYED_CHARACTERS:,}"
         )
     for position, step in enumerate(steps):
-        _says_something(f"$.steps[{position}].prompt", step.prompt)
+        says_something(f"$.steps[{position}].prompt", step.prompt)
     for name in scenario.tools:
         if not re.match(TOOL_NAME, name):
             raise ValueError(f"the name {name!r} is not 1 to 64 letters, digits, _ or - - at `$.tools`")
+    names = [script.name for script in scenario.scripts]
+    if len(set(names)) < len(names):
+        raise ValueError("each provider needs a `name` of its own - at `$.fallbacks`")
+    if scenario.expect.max_cost is not None and not all(script.prices for script in scenario.scripts):
+        raise ValueError("`max_cost` needs `prices` for each provider - at `$.expect`")
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -200,19 +95,24 @@ def _read(name: str) -> Any:
         path = bundled[name]
     if (suffix := path.suffix.lower()) not in (".toml", ".json"):
         raise ValueError("a scenario's file name must end in .toml or .json")
-    if path.stat().st_size > MAX_FILE_BYTES:
+    with path.open("rb") as file:  # a pipe or a device states no size
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    text = path.read_text(encoding="utf-8-sig")
+    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     return tomllib.loads(text) if suffix == ".toml" else json.loads(text, object_pairs_hook=_without_repeats)
 
 
-def load_scenario(source: ScenarioSource) -> Scenario:
+def load_scenario(source: ScenarioSource, *, needs_steps: bool = True) -> Scenario:
     """`source` is a file, the name of a bundled scenario, or a mapping with the same keys."""
     if isinstance(source, Scenario):
         return source
     name = "scenario" if isinstance(source, Mapping) else os.fspath(source)
     try:
-        scenario: Scenario = convert(source if isinstance(source, Mapping) else _read(name), Scenario)
+        data = source if isinstance(source, Mapping) else _read(name)
+        if not needs_steps and isinstance(data, Mapping):
+            data = {"steps": (), **data}
+        scenario: Scenario = convert(data, Scenario)
         _check_whole(scenario)
     except UnicodeDecodeError as error:
         raise ScenarioError(f"{name}: not UTF-8 text (byte {error.start}); save it as UTF-8") from None

@@ -2,25 +2,28 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import anyio
 import msgspec
 
 from actors.channels import Inbox, Outbox
+from actors.domain.classify import MARKER
 from actors.domain.conversation.cleaning import parse_call
-from actors.domain.conversation.messages import ToolCall, Usage
+from actors.domain.conversation.messages import NO_USAGE, ToolCall, Usage
 from actors.domain.errors import ProviderError
 from actors.domain.requests import Purpose, Request
 from actors.protocol import Call, ProviderOutput
 from actors.provider import FunctionActor, ProviderFunction, Reply
 from agentloop.providers.wire import STREAM_CUT
+from agentloop.testing.cache import Prefix, PromptCache
+from agentloop.testing.refusals import complaint
+from agentloop.testing.replies import Replies
 from agentloop.testing.script import Fault, ScenarioError, Script, ScriptedReply, Words, convert
 from agentloop.testing.strictness import History, arguments_json
 
 THINKING_SIGNATURE = "scripted"
+DROPPED = "Connection error: the server closed the connection."
 
 
 class Seen(NamedTuple):
@@ -33,6 +36,18 @@ class Seen(NamedTuple):
     # Why its history was refused.
     flaw: str | None = None
     fault: Fault | None = None
+    # The words with which its form was refused.
+    refusal: str | None = None
+    provider: str = ""
+    # What it is billed for: nothing, if it failed before any output.
+    usage: Usage = NO_USAGE
+
+
+class Overflow(NamedTuple):
+    limit: int
+    input: int
+    # The output cap, where that counts against the limit.
+    output: int
 
 
 class Play(NamedTuple):
@@ -41,10 +56,20 @@ class Play(NamedTuple):
     script: ScriptedReply
     calls: tuple[ToolCall, ...]
     usage: Usage
+    # Set when the request was too large, and the script has no wording for that.
+    overflow: Overflow | None = None
 
 
-def _unrolled(replies: Iterable[ScriptedReply], when_spent: ScriptedReply) -> Iterator[ScriptedReply]:
-    return chain(chain.from_iterable(repeat(reply, reply.times) for reply in replies), repeat(when_spent))
+class Arrival(NamedTuple):
+    """A request, and what is known of it beside its content."""
+
+    request: Request
+    history: History
+    # Seconds since the provider started.
+    now: float
+    # The size of tool definitions, where they count.
+    tool_characters: int = 0
+    may_cache: bool = True
 
 
 class ScriptedProvider:
@@ -58,86 +83,123 @@ class ScriptedProvider:
             self.script: Script = script or convert(keys, Script)
         except msgspec.ValidationError as error:
             raise ScenarioError(str(error)) from None
-        self.name = self.script.name
-        self.limit = self.script.limit
+        script = self.script
+        self.name = script.name
+        self.limit = script.limit
         self.requests: list[Seen] = []
         # The text that `has_prompt` looks for.
         self.prompt: str | None = None
         # Answers in the script's place, behind the limit, the history checks and the faults.
         self.stand_in: ProviderFunction | None = None
         self._history = History()
+        self._started: float | None = None
         self._asked = Counter[Purpose]()
         self._calls = 0
-        self._faults = {(fault.purpose, fault.at): fault for fault in self.script.faults}
-        self._queues = {
-            "reply": _unrolled(self.script.replies, ScriptedReply(error="script exhausted")),
-            "summary": _unrolled(self.script.summaries, ScriptedReply(text=Words("Summary."))),
+        self._faults = {(fault.purpose, fault.at): fault for fault in script.faults}
+        self._replies = {
+            "reply": Replies(script.replies, ScriptedReply(error="script exhausted")),
+            "summary": Replies(script.summaries, ScriptedReply(text=Words("Summary."))),
         }
-
-    def answer(self, request: Request) -> Play | None:
-        """Decide what a request gets. None leaves it to the stand-in."""
-        script, purpose = self.script, request.purpose
-        history = self._history = self._history.updated(request.messages)
-        tokens = self._tokens(len(request.system) + history.characters)
-        size = tokens + (request.max_tokens if script.counts_max_tokens else 0)
-        self._asked[purpose] += 1
-        flaw, fault, rejection = history.flaw, None, None
-        if flaw:
-            rejection = ScriptedReply(error=f"invalid request: {flaw}", status=400)
-        elif self.limit is not None and size > self.limit:
-            error = script.overflow_error.replace("{limit}", str(self.limit)).replace(
-                "{requested}", str(size)
-            )
-            rejection = ScriptedReply(error=error)
-        else:
-            fault = self._faults.get((purpose, self._asked[purpose]))
-        has_prompt = self.prompt is not None and any(self.prompt in t for t in reversed(history.user_texts))
-        self.requests.append(Seen(purpose, size, rejection is not None, has_prompt, flaw, fault))
-        reply = rejection or (
-            fault.reply if fault else None if self.stand_in else next(self._queues[purpose])
-        )
-        return self._play(reply, tokens) if reply else None
+        cache = script.cache
+        self._cache = cache and PromptCache(cache.ttl, cache.min_tokens * script.chars_per_token)
 
     async def run(self, inbox: Inbox[Call], outbox: Outbox[ProviderOutput]) -> None:
-        await FunctionActor(self.name, self._respond).run(inbox, outbox)
+        if self._started is None:
+            self._started = anyio.current_time()
+        await FunctionActor(self.name, self.respond).run(inbox, outbox)
+
+    def input_tokens(self, arrival: Arrival) -> int:
+        return self._tokens(
+            len(arrival.request.system) + arrival.tool_characters + arrival.history.characters
+        )
+
+    def answer(self, arrival: Arrival) -> Play | None:
+        """Decide what a request gets. None leaves it to the stand-in."""
+        script, request, history = self.script, arrival.request, arrival.history
+        purpose, tokens = request.purpose, self.input_tokens(arrival)
+        cap = request.max_tokens if script.counts_max_tokens else 0
+        self._asked[purpose] += 1
+        flaw, fault, refusal, overflow, rejected = history.flaw, None, None, None, True
+        reply: ScriptedReply | None
+        if flaw:
+            reply = ScriptedReply(error=f"invalid request: {flaw}", status=400)
+        elif outage := next((each for each in script.outages if each.covers(arrival.now)), None):
+            reply, rejected = ScriptedReply(error=outage.error), False
+        elif refusal := self._refusal(request):
+            reply = ScriptedReply(error=refusal, status=400)
+        elif self.limit is not None and tokens + cap > self.limit:
+            words = MARKER if script.overflow_error is None else script.overflow_error
+            reply = ScriptedReply(
+                error=words.replace("{limit}", str(self.limit)).replace("{requested}", str(tokens + cap))
+            )
+            overflow = Overflow(self.limit, tokens, cap) if script.overflow_error is None else None
+        else:
+            fault, rejected = self._faults.get((purpose, self._asked[purpose])), False
+            reply = fault.reply if fault else None if self.stand_in else self._replies[purpose].take(request)
+        play = self._play(reply or ScriptedReply(), arrival, overflow)
+        has_prompt = self.prompt is not None and any(self.prompt in t for t in reversed(history.user_texts))
+        self.requests.append(
+            Seen(purpose, tokens + cap, rejected, has_prompt, flaw, fault, refusal, self.name, play.usage)
+        )
+        return play if reply else None
+
+    def _refusal(self, request: Request) -> str | None:
+        in_force = (each for each in self.script.refuses if each.at <= self._asked.total())
+        return next(filter(None, (complaint(request, each) for each in in_force)), None)
 
     def _tokens(self, characters: int) -> int:
         return math.ceil(characters / self.script.chars_per_token)
 
-    def _play(self, reply: ScriptedReply, input_tokens: int) -> Play:
+    def _play(self, reply: ScriptedReply, arrival: Arrival, overflow: Overflow | None) -> Play:
+        if reply.error is not None and not reply.has_content:
+            return Play(reply, (), NO_USAGE, overflow)
         calls = []
         for call in reply.tool_calls:
             self._calls += 1
             calls.append(
                 parse_call(f"call_{self._calls}" if call.id is None else call.id, call.name, call.arguments)
             )
-        written = sum(piece.length for piece in reply.pieces) + sum(
-            len(arguments_json(call)) for call in calls
-        )
-        usage = Usage(
-            input_tokens if reply.usage.input is None else reply.usage.input,
-            self._tokens(written) if reply.usage.output is None else reply.usage.output,
-        )
-        return Play(reply, tuple(calls), usage)
+        written = sum(piece.length for piece in reply.pieces)
+        written += sum(len(arguments_json(call)) for call in calls)
+        output = self._tokens(written) if reply.usage.output is None else reply.usage.output
+        if reply.usage.input is not None:
+            return Play(reply, tuple(calls), Usage(reply.usage.input, output))
+        tokens, (read, stored) = self.input_tokens(arrival), self._use_cache(arrival)
+        return Play(reply, tuple(calls), Usage(tokens - read - stored, output, read, stored))
 
-    async def _respond(self, request: Request, reply: Reply) -> None:
-        if (play := self.answer(request)) is None:
+    def _use_cache(self, arrival: Arrival) -> tuple[int, int]:
+        """The tokens that were read from the cache, and those that were written to it."""
+        if not (self._cache and arrival.may_cache):
+            return 0, 0
+        request = arrival.request
+        preamble = Prefix(
+            hash((request.model, request.system, repr(request.tools))),
+            len(request.system) + arrival.tool_characters,
+        )
+        read, written = self._cache.use(preamble, arrival.history.prefixes(), arrival.now)
+        return self._tokens(read), self._tokens(read + written) - self._tokens(read)
+
+    async def respond(self, request: Request, reply: Reply) -> None:
+        self._history = self._history.updated(request.messages)
+        now = anyio.current_time() - (self._started or 0)
+        if (play := self.answer(Arrival(request, self._history, now))) is None:
             assert self.stand_in is not None
             return await self.stand_in(request, reply)
-        script = play.script
+        script, usage = play.script, play.usage
         if script.thinking:
             await reply.thinking(script.thinking.text, signature=THINKING_SIGNATURE)
         for piece in script.pieces:
             await reply.text(piece.text)
         for call in play.calls:
             await reply.tool_call(call.name, call.malformed or call.arguments, id=call.id)
-        if script.error is not None or script.cut:
-            raise ProviderError(
-                STREAM_CUT if script.cut else str(script.error), script.status, script.retry_after
-            )
+        if script.stall:
+            await anyio.sleep(script.stall)
         if script.hang:
             await anyio.sleep_forever()
-        await reply.usage(play.usage.input, play.usage.output)
+        if script.fails:
+            error = STREAM_CUT if script.cut else DROPPED if script.drop else str(script.error)
+            raise ProviderError(error, script.status, script.retry_after)
+        await reply.usage(usage.input, usage.output, usage.cache_read, usage.cache_write)
         if script.stop_reason:
             await reply.stop(script.stop_reason)
         return None

@@ -1,11 +1,15 @@
 """Replay a scenario many times with seeded faults, and cut each failure down to its cause."""
 
 import json
+import multiprocessing
 import os
 import re
-from collections import defaultdict
+import signal
+import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from itertools import combinations
 from pathlib import Path
 from typing import Any, Unpack
@@ -13,12 +17,15 @@ from typing import Any, Unpack
 from attrs import frozen
 from msgspec.structs import replace
 
+from actors.domain.errors import AgentLoopError
 from agentloop.testing.faults import MOST_FAULTS, FaultSpace, Injection
 from agentloop.testing.runner import Parts, run_scenario
 from agentloop.testing.scenario import Scenario, ScenarioSource, load_scenario
 from agentloop.testing.script import to_data
 
 BATCH = 25
+# Batches handed out ahead for each worker, so that none idles while a slow batch holds up the order.
+BATCHES_AHEAD = 8
 # One run may need a fault only to make room for the next, so several are searched for the smallest cause.
 SHRUNK_RUNS = 8
 
@@ -88,8 +95,18 @@ class _Trials:
 _worker_trials: _Trials
 
 
+def _end_with_parent() -> None:
+    """A parent that is killed cannot shut its pool down."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
 def _start_worker(*arguments: Any) -> None:
     global _worker_trials
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches every worker, and one message is enough
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     _worker_trials = _Trials(*arguments)
 
 
@@ -100,15 +117,31 @@ def _run_batch(runs: range) -> list[list[str]]:
 def _in_order(
     trials: _Trials, arguments: tuple[Any, ...], runs: int, workers: int
 ) -> Iterator[list[list[str]]]:
-    batches = [range(start, min(start + BATCH, runs)) for start in range(0, runs, BATCH)]
-    if min(workers, len(batches)) <= 1:
+    batches = (range(start, min(start + BATCH, runs)) for start in range(0, runs, BATCH))
+    if (workers := min(workers, -(-runs // BATCH))) == 1:
         yield from map(trials.batch, batches)
         return
-    pool = ProcessPoolExecutor(min(workers, len(batches)), initializer=_start_worker, initargs=arguments)
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker, initargs=arguments)
+    ahead: deque[Future[list[list[str]]]] = deque()
     try:
-        yield from pool.map(_run_batch, batches)
+        for batch in batches:
+            ahead.append(pool.submit(_run_batch, batch))
+            if len(ahead) >= workers * BATCHES_AHEAD:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+    except BrokenProcessPool:
+        raise AgentLoopError(
+            "A worker of the sweep died: it was killed, ran out of memory, or a part ended its process."
+        ) from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _check_folder(folder: Path) -> None:
+    """Before the sweep, whose findings would otherwise be lost at its end."""
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise OSError(f"cannot write failures to {folder}: {nearest} is not a folder that can be written to")
 
 
 def _write(folder: Path, stem: str, scenario: dict[str, Any]) -> Path:
@@ -132,6 +165,8 @@ def sweep(
     """Failing scenarios go to the folder `out`. `fresh` builds any parts that keep state, once for each run."""
     if runs < 1 or (workers is not None and workers < 1):
         raise ValueError("runs and workers must be at least 1")
+    if out is not None:
+        _check_folder(Path(out))
     # Every run reads these, so an iterator must not be spent by the first.
     parts["tools"] = list(parts.get("tools", ()))
     parts["on_message_end"] = list(parts.get("on_message_end", ()))

@@ -20,9 +20,10 @@ from actors.domain.requests import Messages, Purpose, Request
 from agentloop.providers.wire import PURPOSE_HEADER
 from agentloop.testing.scenario import Scenario
 from agentloop.testing.script import ScriptedReply
-from agentloop.testing.scripted import Play, ScriptedProvider
+from agentloop.testing.scripted import Arrival, Play, ScriptedProvider
 from agentloop.testing.serving import anthropic_format, openai_format
 from agentloop.testing.serving.formats import Asked, WireFormat
+from agentloop.testing.strictness import History
 
 MAX_BODY_BYTES = 64 * 2**20
 _ENDPOINTS: dict[str, WireFormat] = {
@@ -113,9 +114,8 @@ class _Server:
     def _play(self, asked: Asked, purpose: Purpose) -> Play:
         provider = self._provider
         provider.limit = self._limits.get(self._answers, provider.limit)
-        play = provider.answer(
-            Request(purpose, asked.model, asked.system, Messages(asked.messages), (), asked.max_tokens)
-        )
+        request = Request(purpose, asked.model, asked.system, Messages(asked.messages), (), asked.max_tokens)
+        play = provider.answer(Arrival(request, History().updated(request.messages), 0))
         assert play is not None
         script = play.script
         self._answers += purpose == "reply" and not (script.error or script.hang or script.cut or play.calls)
