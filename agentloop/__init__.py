@@ -51,9 +51,11 @@ if TYPE_CHECKING:
     from agentloop.testing.scenario import Scenario, ScenarioError, load_scenario
     from agentloop.testing.scripted import ScriptedProvider
     from agentloop.testing.sweeping import SweepResult, sweep
+    from agentloop.tools.mcp import mcp_tools
 
 # A program that only runs the loop does not pay for importing the simulator.
 _LOADED_ON_USE = {
+    "tools.mcp": ("mcp_tools",),
     "testing.scripted": ("ScriptedProvider",),
     "testing.clock": ("VirtualTimeError", "VirtualTimeLoop", "run_virtual"),
     "testing.report": ("Report",),
@@ -123,6 +125,7 @@ __all__ = [
     "anthropic_provider",
     "classify",
     "load_scenario",
+    "mcp_tools",
     "open_session",
     "openai_provider",
     "overflow_guard",

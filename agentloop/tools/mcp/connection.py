@@ -196,7 +196,9 @@ class Server:
                     cursor = page.next_cursor
         except Exception as error:
             # A server of prompts or resources alone has no such method.
-            if not (connection.client and isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND):
+            if not (
+                connection.client and isinstance(error, MCPError) and error.code == types.METHOD_NOT_FOUND
+            ):
                 raise McpServerError(f"the MCP server did not list its tools: {_reason(error)}") from error
         return list(found.values())
 
