@@ -1,0 +1,93 @@
+"""What to try when a refusal's words lead nowhere."""
+
+from collections.abc import Iterator, Set
+
+from actors.domain import shape as wire
+from actors.domain.conversation.messages import Message, UserMessage
+from actors.domain.conversation.projection import SUMMARY_PREAMBLE
+from actors.domain.recovery.reshaping import changes as c
+from actors.domain.recovery.reshaping import cues
+from actors.domain.recovery.reshaping.case import Case, hiding, narrowly
+from actors.domain.recovery.reshaping.changes import Step, making
+from actors.domain.recovery.reshaping.parts import has_extras, has_thinking, schema_mark
+from actors.domain.recovery.reshaping.remedies import image_marks, result_marks
+
+_BAD_REQUEST = (400, 422)
+# These lose nothing, so they are tried as one.
+_HARMLESS = (
+    c.PLAIN_IDS,
+    c.PLAIN_NAMES,
+    c.PLAIN_ARGUMENTS,
+    c.TRUE_IMAGE_TYPES,
+    c.MERGE_ROLES,
+    c.USER_AT_BOTH_ENDS,
+    c.REPLY_AFTER_RESULTS,
+)
+_OWN_FIELDS = (wire.NO_STREAM_OPTIONS, wire.NO_CACHE_MARKS, wire.OTHER_CAP_FIELD)
+
+
+def guesses(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
+    status = case.complaint.status
+    if status is None or case.says(cues.SETTING) or (case.says(cues.SIZE) and not case.named):
+        return
+    if status in _BAD_REQUEST and not any(case.says(*listings) for listings in cues.IMAGES):
+        yield from _ladder(case, wire_changes)
+    if status < 500:
+        yield from way_out(case)
+
+
+def _ladder(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
+    def honoured(*changes: str) -> tuple[str, ...]:
+        return tuple(change for change in changes if change in wire_changes)
+
+    settings = (*honoured(*_OWN_FIELDS), c.NO_SYSTEM)
+    yield making(*_HARMLESS, *honoured(wire.FILL_CONTENT))
+    if (schema := case.request.output_schema) is not None:
+        yield hiding([schema_mark(schema)])
+    if not case.has_answered:  # else it has accepted these already
+        yield from map(making, (*settings, c.PLAIN_SCHEMAS))
+    yield making(c.PLAIN_TEXT)
+    if case.last_reply >= 0 and not _unanswered(case):  # else the prompt before has tried these
+        reasons = any(map(has_thinking, case.shown))
+        yield making(c.NO_REASONING) if reasons else making(*honoured(wire.FILL_REASONING))
+        yield hiding(case.marks(c.EXTRAS, case.where(has_extras)))
+    yield from narrowly(image_marks(case, case.fresh if case.has_answered else None))
+    yield from _leftovers(case)
+    yield from narrowly(result_marks(case, case.named) or result_marks(case, case.fresh))
+    # A server may want several things, and give the same words for each.
+    fields = honoured(wire.FILL_CONTENT, wire.NO_STREAM_OPTIONS, wire.NO_CACHE_MARKS)
+    yield Step((*_HARMLESS, *fields, c.NO_SYSTEM), unproven=True)
+
+
+def _is_summary(message: Message) -> bool:
+    return type(message) is UserMessage and message.text.startswith(SUMMARY_PREAMBLE)
+
+
+def _unanswered(case: Case) -> list[int]:
+    """What earlier prompts left in the context, and no model has replied to."""
+    earlier = range(case.fresh.start, case.prompt_at or 0)
+    return case.where(lambda message: not _is_summary(message), earlier)
+
+
+def _leftovers(case: Case) -> Iterator[Step]:
+    if not (unanswered := _unanswered(case)):
+        return
+    yield from narrowly(image_marks(case, unanswered))
+    # Hiding the first copy of a prompt that is sent again gains nothing.
+    own = case.messages[case.turn.start].text if case.turn else None
+    yield from narrowly(case.marks(c.TEXT, [at for at in unanswered if case.messages[at].text != own]))
+
+
+def way_out(case: Case) -> Iterator[Step]:
+    """A refused message may stop its own prompt. Once it has, it must not stop every later one."""
+    if not _unanswered(case):
+        return
+    yield from _leftovers(case)
+    older = range(case.fresh.start)
+    yield from narrowly(case.marks(c.TEXT, case.where(bool, [at for at in case.named if at in older][:1])))
+    if case.has_answered:  # it has accepted the rest
+        older_suspects = [*case.where(_is_summary), case.last_reply]
+    else:
+        older_suspects = case.where(bool, older) or case.where(_is_summary)
+    yield from narrowly(case.marks(c.TEXT, older_suspects))
+    yield hiding(case.marks(c.TEXT, [*older_suspects, *_unanswered(case)]))

@@ -1,0 +1,132 @@
+"""Choose the next shape to try.
+
+The search is depth first. A step that changes the server's complaint is kept, and the new complaint is
+worked on. A step that leaves the complaint as it was is taken back, and so is one that leads to a complaint
+that nothing mends. So the shape that succeeds holds only steps that made a difference.
+"""
+
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from attrs import evolve, field, frozen
+
+from actors.domain import shape as wire
+from actors.domain.classify import Verdict
+from actors.domain.conversation.messages import AssistantMessage, ToolResultMessage
+from actors.domain.recovery.reshaping.case import Case, Complaint
+from actors.domain.recovery.reshaping.changes import Step
+from actors.domain.recovery.reshaping.guesses import guesses, way_out
+from actors.domain.recovery.reshaping.parts import has_thinking
+from actors.domain.recovery.reshaping.remedies import remedies
+from actors.domain.recovery.reshaping.sending import reshaped
+from actors.domain.requests import Request
+from actors.domain.shape import WIRE_CHANGES, Shape
+
+# Room for a server with five separate demands, and as many wrong turns.
+MAX_RESHAPES = 10
+
+
+class _Refused(NamedTuple):
+    """A shape that was refused, and the steps that led to it."""
+
+    shape: Shape
+    complaint: Complaint
+    is_content: bool
+    changes: tuple[str, ...]
+
+
+@frozen
+class Reshape:
+    """Send the request again, at once, in this shape."""
+
+    shape: Shape
+    # What this step changes, for people. It quotes no message.
+    change: str
+    # The refusals that it answers, from the first to the one that it builds on.
+    path: tuple[_Refused, ...] = field(default=(), repr=False, eq=False)
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """This step, after those of the earlier ones that are still in force."""
+        return (*(self.path[-1].changes if self.path else ()), self.change)
+
+
+def next_shape(
+    request: Request,
+    refusal: AssistantMessage,
+    verdict: Verdict,
+    tried: tuple[Reshape, ...],
+    *,
+    prompt_at: int | None = None,
+    wire_changes: Set[str] = frozenset(),
+) -> Reshape | None:
+    """`request` has the original messages, and the shape that was refused. `tried` came before, oldest first.
+
+    `prompt_at` is the position of the running prompt's first message. Without it, no user's words are hidden.
+    `wire_changes` are those that the provider is known to honour. Without them, none is tried as a guess.
+    """
+    if len(tried) >= MAX_RESHAPES or verdict.fault == "unavailable":
+        return None
+    latest = _Refused(request.shape, Complaint(refusal), verdict.fault == "content", ())
+    path = tried[-1].path if tried else ()
+    if not any(latest.complaint.repeats(earlier.complaint) for earlier in path):
+        path += (latest._replace(changes=tried[-1].changes if tried else ()),)
+    spent = {reshape.shape for reshape in tried} | {path[0].shape}
+    while path:
+        refused = path[-1]
+        pointed = sum(earlier.complaint.gist == refused.complaint.gist for earlier in path[:-1])
+        case = Case(evolve(request, shape=refused.shape), refused.complaint, prompt_at, pointed)
+        for proposed in _proposals(case, refused.is_content, wire_changes):
+            step = _effective(proposed, case, wire_changes or WIRE_CHANGES)
+            if step and not _was_sent(shape := step.onto(refused.shape), spent):
+                return Reshape(shape, str(step), path)
+        if refused.is_content:  # no other form of the same words is tried on a content filter
+            return None
+        path = path[:-1]
+    return None
+
+
+def _was_sent(shape: Shape, spent: Set[Shape]) -> bool:
+    return any(evolve(other, unproven=shape.unproven) == shape for other in spent)
+
+
+def _proposals(case: Case, is_content: bool, wire_changes: Set[str]) -> Iterator[Step]:
+    if is_content:
+        yield from way_out(case)
+    else:
+        yield from remedies(case)
+        yield from guesses(case, wire_changes)
+
+
+def _effective(step: Step, case: Case, wire_changes: Set[str]) -> Step | None:
+    """The step without those of its changes that would alter nothing in this request."""
+
+    def outcome(step: Step) -> object:
+        sent = reshaped(evolve(case.request, shape=step.onto(case.request.shape)))
+        on_the_wire = {change for change in sent.shape.changes & wire_changes if _alters(change, sent)}
+        return sent.system, list(sent.messages), sent.tools, sent.output_schema, sent.max_tokens, on_the_wire
+
+    if not (step.changes or step.hidden or step.max_tokens):
+        return None
+    whole = outcome(step)
+    if whole == outcome(Step()):
+        return None
+    for change in step.changes:
+        fewer = step._replace(changes=tuple(other for other in step.changes if other != change))
+        if outcome(fewer) == whole:
+            step = fewer
+    return step
+
+
+def _alters(wire_change: str, sent: Request) -> bool:
+    replies = (message for message in sent.messages if type(message) is AssistantMessage)
+    match wire_change:
+        case wire.NO_STREAM_OPTIONS:
+            return wire.NO_STREAM not in sent.shape.changes
+        case wire.FILL_REASONING:
+            return not all(map(has_thinking, replies))
+        case wire.FILL_CONTENT:
+            return not all(reply.text for reply in replies)
+        case wire.NAME_RESULTS:
+            return ToolResultMessage in map(type, sent.messages)
+    return True
