@@ -23,14 +23,20 @@ def trace_logger(style: str | None) -> Logger | None:
     return logger
 
 
+def _is_same_file(one: str, other: str) -> bool:
+    if os.path.exists(one) and os.path.exists(other):
+        return os.path.samefile(one, other)
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
 def check_page_path(page: str, inputs: Iterable[str | None]) -> None:
-    if any(path and os.path.realpath(path) == os.path.realpath(page) for path in inputs):
+    if any(path and _is_same_file(path, page) for path in inputs):
         raise UsageError(f"--html {page} would overwrite this command's own input")
 
 
 def write_page(path: str, html: str) -> None:
-    from agentloop.storage.writer import owner_only
+    from agentloop.storage.disk import owner_only
 
     # It holds the conversation, so it is as private as a record.
-    with open(path, "w", encoding="utf-8", errors="replace", opener=owner_only) as file:
+    with open(path, "w", encoding="utf-8", errors="backslashreplace", opener=owner_only) as file:
         file.write(html)

@@ -24,17 +24,19 @@ def _run(name: str, scenario: Scenario, arguments: Namespace) -> Report:
     log, options = trace_logger(arguments.log), {"record": arguments.record, "log_text": arguments.log_text}
     if not arguments.html:
         return run_scenario(scenario, log=log, **options)
-    from agentloop.views.page import HopLog, render
+    from agentloop.views.page import run_page
+    from agentloop.views.sequence import HopLog
 
     hops = HopLog()
     report = run_scenario(scenario, log=_Tee(hops, log), **options)
-    write_page(arguments.html, render(scenario.description or name, report.record._record, hops.hops))
+    write_page(arguments.html, run_page(scenario.description or name, report, hops))
     return report
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("scenarios", nargs="+", metavar="SCENARIO", help=SCENARIO_HELP)
     parser.add_argument("--json", action="store_true", help="print each report as one line of JSON")
+    parser.add_argument("--full", action="store_true", help="print every message whole, with its line breaks")
     parser.add_argument("--html", metavar="FILE", help="also draw the run as a page")
     add_session_options(parser)
 
@@ -58,5 +60,5 @@ def main(arguments: Namespace) -> int:
             from agentloop.views.narration import timeline
 
             print(one_line(f"{name}: {scenario.description}".removesuffix(": "), 300))
-            print(*timeline(report), sep="\n")
+            print(*timeline(report, arguments.full), sep="\n")
     return int(failed)

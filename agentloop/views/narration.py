@@ -1,103 +1,107 @@
-"""Say in one line what an event means. `run` prints these as a timeline, and `chat` as they happen."""
+"""Say in a line what an event means. `run` prints these as a timeline, and `chat` as they happen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from actors.domain import events
-from actors.domain.conversation.messages import (
-    AssistantMessage,
-    Image,
-    Message,
-    Text,
-    ToolCall,
-    ToolResultMessage,
-    Usage,
-)
+from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.results import PromptResult
-from agentloop.views.terminal import inert, one_line
+from agentloop.views.descriptions import describe_message
+from agentloop.views.parts import Part, arguments_of
+from agentloop.views.terminal import inert, lines_of, one_line
+from agentloop.views.wording import COMPACTION_REASONS, VERDICTS, model_name
+from agentloop.views.wording import usage_line as usage_line
 
 if TYPE_CHECKING:
     from agentloop.testing.report import Report
 
-
-def gist(message: Message, width: int = 60) -> str:
-    """A message in few words."""
-    parts = [
-        block.text[: width * 5]
-        if isinstance(block, Text)
-        else f"{block.name}()"
-        if isinstance(block, ToolCall)
-        else "[image]"
-        for block in message.content
-        if isinstance(block, Text | ToolCall | Image)
-    ]
-    return one_line(" ".join(parts), width)
+WIDTH = 80
+# Above any error that the loop records. Another program's record may hold a whole web page as one.
+ERROR_LIMIT = 5000
 
 
-def error_of(message: AssistantMessage, width: int = 160) -> str:
-    error = one_line(message.error_message or "", width)
-    return f"{one_line(message.original_error, width)} => {error}" if message.original_error else error
+def gist(parts: Iterable[Part], width: int) -> str:
+    pieces = (
+        f"{label}: {text[: width * 4 + 1]}" if label and text else label or text[: width * 4 + 1]
+        for _, label, text in islice(parts, width)
+    )
+    return one_line(" / ".join(pieces), width)
+
+
+def in_full(parts: Iterable[Part], limit: int | None = None) -> Iterator[str]:
+    """Indented, so that no text can pass for the start of another message."""
+    for _, label, text in parts:
+        if label:
+            yield f"  {label}{':' if text else ''}"
+        yield from (f"    {line}" for line in lines_of(text, limit))
+
+
+def in_short(heading: str, parts: Iterable[Part], width: int) -> Iterator[str]:
+    """One line, and then any error, which is what a reader is looking for."""
+    parts = list(parts)
+    said = gist((part for part in parts if part.kind not in ("error", "thinking")), width)
+    yield f"{heading}: {said}" if said else heading
+    for part in parts:
+        if part.kind == "error":
+            first, *rest = lines_of(part.text, ERROR_LIMIT) or [""]
+            yield f"  {part.label}: {first}"
+            yield from (f"    {line}" for line in rest)
 
 
 def explanation(result: PromptResult) -> Iterator[str]:
-    if result.error is not None:
-        yield one_line(result.error, 600)
-    if result.advice:
-        yield inert(result.advice)
-
-
-def usage_line(usage: Usage) -> str:
-    read = f"{usage.cache_read / (usage.prompt_tokens or 1):.0%} read from the cache"
-    written = f", {usage.cache_write:,} written to it" if usage.cache_write else ""
-    return f"{usage.prompt_tokens:,} tokens in ({read}{written}), {usage.output:,} out"
+    yield from lines_of(result.error or "")
+    for call in result.pending:
+        yield f"waiting for approval: {one_line(call.name)} {one_line(arguments_of(call), 200)}".rstrip()
+    yield from lines_of(result.advice or "")
 
 
 def recovery_line(event: events.Event) -> str | None:
     match event:
         case events.AttemptFailed(verdict=verdict):
             limit = f" (limit {verdict.limit:,})" if verdict.limit else ""
-            return f"verdict: {verdict.kind}, because {verdict.reason}{limit}"
+            return f"{VERDICTS[verdict.kind].lower()}: {verdict.reason}{limit}"
         case events.ContextEdited():
-            return f"{'omitted' if event.omitted else 'clipped'} entry {one_line(event.target_id)}: {event.reason}"
+            return f"{'omitted' if event.omitted else 'shortened'} entry {one_line(event.target_id)}: {event.reason}"
         case events.RetryStart():
             what = "the summary" if event.type == "summary_retry_start" else "the request"
             return f"waiting {event.delay:.1f} s to repeat {what} (retry {event.attempt}): {one_line(event.error)}"
         case events.RequestReshaped():
             return f"sending the request in a plainer form: {one_line(event.change, 200)}"
         case events.ModelFallback():
-            return (
-                f"falling back to {one_line(event.provider)}/{one_line(event.model)}: {one_line(event.error)}"
-            )
+            return f"falling back to {one_line(model_name(event.provider, event.model))}: {one_line(event.error)}"
         case events.CompactionStart():
-            return f"compacting {event.tokens:,} tokens ({event.reason})"
+            return f"compacting {event.tokens:,} tokens {COMPACTION_REASONS[event.reason]}"
         case events.CompactionEnd(result=result) if result.outcome == "compacted":
             return f"compacted: {result.tokens_before:,} -> {result.tokens_after:,} tokens"
         case events.CompactionEnd(result=result):
-            return f"compaction {result.outcome}" + (
-                f": {one_line(result.error, 200)}" if result.error else ""
-            )
+            why = f": {one_line(result.error, ERROR_LIMIT)}" if result.error else ""
+            return f"compaction {result.outcome}{why}"
     return None
 
 
-def _lines(event: events.Event) -> Iterator[str]:
+def _lines(event: events.Event, full: bool) -> Iterator[str]:
     match event:
-        case events.MessageEnd(message=AssistantMessage() as reply):
-            said = error_of(reply) if reply.stop_reason == "error" else gist(reply)
-            yield f"  attempt {event.entry_id} {reply.stop_reason}: {said}"
-        case events.MessageEnd(message=ToolResultMessage() as result):
-            yield f"  {one_line(result.tool_name)} {'failed' if result.is_error else 'returned'}: {gist(result)}"
-        case events.MessageEnd():
-            yield f"user: {gist(event.message)}"
+        case events.MessageEnd(message=message):
+            tone, label, detail, parts = describe_message(message)
+            if isinstance(message, AssistantMessage):
+                detail = one_line(event.entry_id)  # later lines speak of it by its id
+            heading = f"{label} {detail}".rstrip()
+            lines = [heading, *in_full(parts)] if full else in_short(heading, parts, WIDTH)
+            yield from (line if tone == "user" else f"  {line}" for line in lines)
         case events.AgentSettled():
             yield f"  {event.result.outcome}"
             yield from (f"    {line}" for line in explanation(event.result))
+        case events.RetryStart(type="summary_retry_start") if full:  # no entry holds this error
+            yield f"  {recovery_line(event)}"
+            yield from (f"  {line}" for line in in_full([Part("error", "Error", event.error)]))
         case _ if line := recovery_line(event):
             yield f"  {line}"
 
 
-def timeline(report: "Report") -> Iterator[str]:
+def timeline(report: "Report", full: bool = False) -> Iterator[str]:
     for time, event in report.timeline:
-        for line in _lines(event):
-            yield f"{time:7.1f}s  {line}"
+        for number, line in enumerate(_lines(event, full)):
+            yield f"{'':8}  {line}" if number else f"{time:7.1f}s  {line}"
     for check in report.checks:
         yield inert(f"FAILED {check.name}: {check.problem}" if check.problem else f"ok {check.name}")

@@ -1,8 +1,8 @@
-"""A record as rows in the order of its tree, for `show` and for the page."""
+"""A record as rows in the order of its tree, each with what has become of it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from actors.domain.conversation.entries import (
     CompactionEntry,
@@ -10,79 +10,35 @@ from actors.domain.conversation.entries import (
     Entry,
     MessageEntry,
     NoteEntry,
-    OtherEntry,
     Record,
-    WindowEntry,
 )
-from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, ToolResultMessage, Usage, text_of
+from actors.domain.conversation.messages import NO_USAGE, Content, Usage
 from actors.domain.conversation.projection import project
-from agentloop.views.narration import error_of, gist
-from agentloop.views.terminal import one_line
+from agentloop.views.descriptions import Description, Effect, describe, effect_of, reply_of, usage_of
 
 # Deeper branches are not indented further, so that output stays linear in the record.
 MAX_INDENT = 8
 
+State = Effect | Literal["failed", "summarised", "other branch", ""]
+
 
 class Row(NamedTuple):
-    id: str
-    kind: str
-    text: str
-    # "omitted", "failed", "clipped", "summarised", "other branch" or "".
-    state: str
+    entry: Entry
+    description: Description
+    state: State
+    # What the model sees in place of the entry's own content.
+    replacement: Content | None
+    # For a reply on the current branch: which request it ended, from 1.
+    request: int | None
     depth: int
     starts_branch: bool
 
-
-def _describe(entry: Entry, width: int) -> tuple[str, str]:
-    match entry:
-        case MessageEntry(message=AssistantMessage() as reply):
-            return f"assistant:{reply.stop_reason}", " ".join(
-                filter(None, (gist(reply, width), error_of(reply)))
-            )
-        case MessageEntry(message=ToolResultMessage() as result):
-            return (
-                "toolResult",
-                f"{one_line(result.tool_name)}{' failed' * result.is_error}: {gist(result, width)}",
-            )
-        case MessageEntry():
-            return "user", gist(entry.message, width)
-        case ContextEdit():
-            return (
-                "context_edit",
-                f"{'omits' if entry.content is None else 'replaces'} {one_line(entry.target_id)}",
-            )
-        case CompactionEntry():
-            after = "" if entry.tokens_after is None else f" -> {entry.tokens_after:,}"
-            return "compaction", f"{entry.tokens_before:,}{after} tokens: {one_line(entry.summary, width)}"
-        case WindowEntry():
-            return "window", f"learned {entry.window:,} tokens, declared {entry.declared:,}"
-        case NoteEntry():
-            return one_line(entry.kind), one_line(text_of(entry.content) or entry.preamble or "", width)
-        case OtherEntry():
-            return one_line(entry.kind), ""
+    @property
+    def is_current(self) -> bool:
+        return self.state != "other branch"
 
 
-def rows(record: Record, width: int) -> Iterator[Row]:
-    branch = list(record.ancestry())
-    current = {entry.id for entry in branch}
-    edits = {entry.target_id: entry for entry in reversed(branch) if isinstance(entry, ContextEdit)}
-    shown = {row.entry_id for row in project(record)}
-
-    def state(entry: Entry) -> str:
-        if entry.id not in current:
-            return "other branch"
-        if entry.id in edits and edits[entry.id].content is None:
-            return "omitted"
-        if entry.id in shown:
-            return "clipped" if entry.id in edits else ""
-        if (
-            isinstance(entry, MessageEntry)
-            and isinstance(entry.message, AssistantMessage)
-            and entry.message.failed
-        ):
-            return "failed"
-        return "summarised" if isinstance(entry, MessageEntry | NoteEntry | CompactionEntry) else ""
-
+def _walk(record: Record, current: set[str]) -> Iterator[tuple[Entry, int, bool]]:
     children = defaultdict[str | None, list[Entry]](list)
     for entry in record:
         children[entry.parent_id].append(entry)
@@ -94,28 +50,36 @@ def rows(record: Record, width: int) -> Iterator[Row]:
 
     stack = below(None, 0)
     while stack:
-        entry, depth, starts_branch = stack.pop()
-        yield Row(one_line(entry.id), *_describe(entry, width), state(entry), depth, starts_branch)
+        entry, depth, _ = top = stack.pop()
+        yield top
         stack += below(entry.id, depth)
 
 
-def _usage(entry: Entry) -> Usage:
-    if isinstance(entry, MessageEntry) and isinstance(entry.message, AssistantMessage):
-        return entry.message.usage
-    return entry.usage if isinstance(entry, CompactionEntry | OtherEntry) else NO_USAGE
+def rows(record: Record) -> Iterator[Row]:
+    entries = {entry.id: entry for entry in record}
+    branch = list(record.ancestry())
+    current = {entry.id for entry in branch}
+    edits = {entry.target_id: entry for entry in reversed(branch) if isinstance(entry, ContextEdit)}
+    shown = {row.entry_id for row in project(record)}
+
+    def fate(entry: Entry) -> tuple[State, Content | None]:
+        if entry.id not in current:
+            return "other branch", None
+        if (edit := edits.get(entry.id)) and (edit.content is None or entry.id in shown):
+            return effect_of(edit, entry), edit.content
+        if entry.id in shown or not isinstance(entry, MessageEntry | NoteEntry | CompactionEntry):
+            return "", None
+        return "failed" if (reply := reply_of(entry)) and reply.failed else "summarised", None
+
+    requests = 0
+    for entry, depth, starts_branch in _walk(record, current):
+        is_request = entry.id in current and reply_of(entry) is not None
+        requests += is_request
+        description = describe(
+            entry, entries.get(entry.target_id) if isinstance(entry, ContextEdit) else None
+        )
+        yield Row(entry, description, *fate(entry), requests if is_request else None, depth, starts_branch)
 
 
-def totals(record: Record) -> str:
-    usage = sum(filter(lambda used: used is not NO_USAGE, map(_usage, record)), NO_USAGE)
-    return (
-        f"{len(record):,} entries. Tokens: {usage.input:,} input, {usage.output:,} output, "
-        f"{usage.cache_read:,} read from cache, {usage.cache_write:,} written to cache."
-    )
-
-
-def draw(record: Record) -> Iterator[str]:
-    for row in rows(record, 80):
-        indent = "| " * (row.depth - row.starts_branch) + "+-" * row.starts_branch
-        state = f" [{row.state}]" if row.state and row.state != "other branch" else ""
-        yield f"{indent}{row.id} {row.kind}{state}  {row.text}".rstrip()
-    yield totals(record)
+def total_usage(record: Record) -> Usage:
+    return sum((usage for usage in map(usage_of, record) if usage is not NO_USAGE), NO_USAGE)

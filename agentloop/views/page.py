@@ -1,82 +1,148 @@
-"""One self-contained HTML page: the messages between the actors, the context's size, and the record."""
+"""One HTML page that explains a run or a record. It has no script, and loads nothing."""
 
-from importlib.resources import files
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 
-from actors.domain.conversation.entries import CompactionEntry, MessageEntry, Record
-from actors.domain.conversation.messages import AssistantMessage
-from agentloop.views import outline
-from agentloop.views.terminal import one_line
+from actors.domain import events
+from actors.domain.conversation.context import Context
+from actors.domain.conversation.entries import Record
+from actors.domain.conversation.messages import Usage
+from agentloop.views import outline, wording
+from agentloop.views.chart import chart
+from agentloop.views.descriptions import Description, describe_message, reply_of, usage_of
+from agentloop.views.incidents import Incident, incidents
+from agentloop.views.outcomes import Ending, ending_of_prompt, ending_of_record
+from agentloop.views.outline import Row
+from agentloop.views.parts import Part, content_parts
+from agentloop.views.sequence import ACTORS, HopLog
+from agentloop.views.terminal import inert, one_line
 
-ACTORS = ("session", "provider", "middleware", "compactor")
-_IDS = ("actor", "session", "run", "request", "to")
+if TYPE_CHECKING:
+    from agentloop.testing.report import Report
 
-
-class Hop(NamedTuple):
-    """A message from one actor to another or, with the same actor at both ends, a decision."""
-
-    source: int
-    target: int
-    label: str
-    request: str
-    failed: bool
-
-
-class HopLog:
-    """A logger that keeps the trace for the sequence diagram."""
-
-    def __init__(self) -> None:
-        self.hops: list[Hop] = []
-
-    def info(self, event: str, /, **fields: Any) -> None:
-        details = [
-            f"{value:,} {key}" if isinstance(value, int | float) else str(value)
-            for key, value in fields.items()
-            if key not in (*_IDS, "text", "max_tokens") and value
-        ]
-        source = ACTORS.index(fields["actor"])
-        target = ACTORS.index(fields.get("to", fields["actor"]))
-        failed = event == "verdict" or fields.get("stop_reason") == "error"
-        label = one_line(f"{event}: {', '.join(details)}" if details else event, 70)
-        self.hops.append(Hop(source, target, label, fields["request"], failed))
+# A text within these bounds is shown at once. A longer one shows this much, until it is opened.
+PREVIEW_CHARACTERS, PREVIEW_LINES = 320, 4
+# A browser lays out only the slices that are in view, so a text of megabytes opens at once.
+SLICE_CHARACTERS = 20_000
 
 
-class Point(NamedTuple):
-    tokens: int
-    window: int | None
-    # "reply", "failed" or "compaction".
-    kind: str
+class Seen(NamedTuple):
+    """A message as the model gets it."""
+
+    description: Description
+    # None for the result of a call whose outcome the record does not hold.
+    row: Row | None
+    is_verbatim: bool
 
 
-def _points(record: Record) -> list[Point]:
-    points: list[Point] = []
-    for entry in reversed(list(record.ancestry())):
-        if isinstance(entry, MessageEntry) and isinstance(reply := entry.message, AssistantMessage):
-            if tokens := reply.usage.prompt_tokens or entry.tokens:
-                points.append(Point(tokens, entry.window, "failed" if reply.failed else "reply"))
-        elif isinstance(entry, CompactionEntry) and entry.tokens_after is not None:
-            points.append(Point(entry.tokens_after, None, "compaction"))
-    return points
+def preview(text: str) -> str:
+    return "\n".join(text[:PREVIEW_CHARACTERS].split("\n")[:PREVIEW_LINES])
 
 
-def render(title: str, record: Record, hops: list[Hop] | None = None) -> str:
-    points = _points(record)
-    largest = max((point.tokens for point in points), default=1)
-    # A window far above every request would flatten the curve, so it runs off the top instead.
-    top = max([largest, *(point.window for point in points if point.window and point.window <= 4 * largest)])
-    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+def slices(text: str) -> Iterator[str]:
+    """Each ends at a line break where it can, so that the slices read as one text."""
+    start = 0
+    while (end := start + SLICE_CHARACTERS) < len(text):
+        end = text.rfind("\n", start + SLICE_CHARACTERS // 2, end) + 1 or end
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        # Every string is made inert here, so that no part of a template can forget to.
+        finalize=lambda value: inert(value) if type(value) is str and not value.isprintable() else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
-    return environment.from_string(source).render(
-        title=one_line(title, 200),
+    helpers = (preview, slices, one_line, content_parts, usage_of, wording.usage_line, wording.count)
+    environment.filters.update({helper.__name__: helper for helper in helpers}, number="{:,}".format)
+    return environment.get_template("page.html")
+
+
+def _context(record: Record, rows: Sequence[Row]) -> Iterator[Seen]:
+    by_id = {row.entry.id: row for row in rows}
+    for item in Context(record).items():
+        row = by_id.get(item.entry_id or "")
+        if row and item.is_summary:
+            summary = Part("text", "", item.message.text)
+            yield Seen(Description("repair", "Summary", "of what came before", [summary]), row, False)
+        elif row and row.replacement is None:
+            yield Seen(row.description, row, True)
+        else:
+            yield Seen(describe_message(item.message), row, False)
+
+
+def _figures(rows: Sequence[Row], found: Sequence[Incident], usage: Usage) -> dict[str, str]:
+    replies = [reply for row in rows if (reply := reply_of(row.entry))]
+    return {
+        "Requests": f"{len(replies):,}",
+        "Failed": f"{sum(reply.stop_reason == 'error' for reply in replies):,}",
+        "Compactions": f"{sum(incident.kind in ('compaction', 'trim') for incident in found):,}",
+        "Tokens in": f"{usage.prompt_tokens:,}",
+        "From the cache": wording.cached_share(usage),
+        "Tokens out": f"{usage.output:,}",
+    }
+
+
+def _render(
+    title: str, record: Record, rows: Sequence[Row], told: Sequence[events.Event], **values: Any
+) -> str:
+    found = list(incidents(rows, told))
+    return _template().render(
+        title=one_line(title, 300),
+        figures=_figures(rows, found, outline.total_usage(record)),
+        chart=chart(rows, found),
+        incidents=found,
+        rows=rows,
+        # Positions, because an id may hold anything.
+        anchors={row.entry.id: f"e{position}" for position, row in enumerate(rows, 1)},
+        context=list(_context(record, rows)),
         actors=ACTORS,
-        hops=hops,
-        points=points,
-        top=top,
-        windows=list(dict.fromkeys(point.window for point in points if point.window)),
-        rows=outline.rows(record, 300),
-        totals=outline.totals(record),
+        **{"checks": (), "stretches": (), "torn_lines": ()} | values,
     )
+
+
+def record_page(title: str, record: Record, torn_lines: Sequence[int] = ()) -> str:
+    rows, ending = list(outline.rows(record)), ending_of_record(record)
+    subtitle = f"A record of {wording.count(len(record), 'entry', 'entries')}"
+    endings = [ending] if ending else []
+    return _render(title, record, rows, (), subtitle=subtitle, endings=endings, torn_lines=torn_lines)
+
+
+def _endings(told: Sequence[events.Event]) -> list[Ending]:
+    """How the run ended and, if that hides one, its latest failure."""
+    settled, entry_id = [], None
+    for event in told:
+        if isinstance(event, events.MessageEnd):
+            entry_id = event.entry_id
+        elif isinstance(event, events.AgentSettled):
+            settled.append((event.result, entry_id))
+    endings = [
+        ending_of_prompt(*last, "The last prompt" if settled[1:] else "The prompt") for last in settled[-1:]
+    ]
+    failed = [each for each in settled if each[0].outcome == "failed"]
+    if failed and failed[-1] is not settled[-1]:
+        endings.append(ending_of_prompt(*failed[-1], "An earlier prompt"))
+    return endings
+
+
+def run_page(title: str, report: "Report", hops: HopLog) -> str:
+    record = Record({entry.id: entry for entry in report.record.entries}, report.record.leaf_id)
+    rows, told = list(outline.rows(record)), [event for _, event in report.timeline]
+    made = {event.entry_id for event in told if isinstance(event, events.MessageEnd)}
+    earlier = sum(row.request is not None and row.entry.id not in made for row in rows)
+    tally = ", ".join(f"{number:,} {outcome}" for outcome, number in Counter(report.outcomes).items())
+    subtitle = "A simulated run" + (f" of {wording.duration(report.elapsed)}" if report.elapsed else "")
+    subtitle += tally and f". Prompts: {tally}"
+    values = {"endings": _endings(told), "checks": report.checks, "stretches": list(hops.stretches(earlier))}
+    return _render(title, record, rows, told, subtitle=subtitle, **values)

@@ -1,4 +1,4 @@
-"""Keep other people's text from acting on a terminal."""
+"""Keep other people's text from acting on a terminal, or from reordering what stands beside it."""
 
 import re
 
@@ -13,3 +13,11 @@ def inert(text: str) -> str:
 def one_line(text: str, width: int = 100) -> str:
     words = " ".join(text[: width * 4].split())
     return inert(words[: width - 3] + "..." if len(words) > width or len(text) > width * 4 else words)
+
+
+def lines_of(text: str, limit: int | None = None) -> list[str]:
+    """The text with its line breaks. Print these indented, so that none can pass for a line of ours."""
+    lines = inert(text[:limit]).splitlines()
+    if limit is not None and len(text) > limit:
+        lines.append(f"[{len(text) - limit:,} more characters]")
+    return lines

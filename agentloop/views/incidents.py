@@ -1,0 +1,157 @@
+"""The failures, repairs and changes of course in a record, in order.
+
+A run's events add what leaves no entry: waits, failed compactions, and how each prompt ended.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Literal
+
+from attrs import evolve, frozen
+
+from actors.domain import events
+from actors.domain.classify import Verdict
+from actors.domain.conversation.entries import CompactionEntry, ContextEdit, MessageEntry
+from actors.domain.conversation.messages import AssistantMessage
+from actors.domain.recovery.verdicts import judge_error, provider_words
+from agentloop.views.descriptions import reply_of
+from agentloop.views.outcomes import ending_of_prompt
+from agentloop.views.outline import Row
+from agentloop.views.parts import Part
+from agentloop.views.wording import COMPACTION_REASONS, VERDICTS, count, duration
+
+Kind = Literal["failure", "compaction", "trim", "change"]
+
+
+@frozen
+class Incident:
+    kind: Kind
+    title: str
+    detail: str = ""
+    parts: Sequence[Part] = ()
+    entry_id: str | None = None
+    # The latest request at the time, from 1. None on another branch.
+    request: int | None = None
+    # Whether it is that request's own failure, and not something that came after it.
+    is_request: bool = False
+
+
+def _failed_request(row: Row, reply: AssistantMessage, after: Sequence[events.Event]) -> Incident:
+    verdict: Verdict | None = next((e.verdict for e in after if isinstance(e, events.AttemptFailed)), None)
+    if verdict is None and reply.stop_reason == "error":
+        verdict = judge_error(reply)
+    details = [f"{VERDICTS[verdict.kind]}: {verdict.reason}."] if verdict else []
+    details += [
+        f"Retry {event.attempt} after {duration(event.delay)}."
+        for event in after
+        if isinstance(event, events.RetryStart) and event.type == "auto_retry_start"
+    ]
+    title = {"error": "Request failed", "aborted": "Request aborted"}.get(
+        reply.stop_reason, "Reply cut short"
+    )
+    parts = [Part("error", "", words)] if (words := provider_words(reply)) else []
+    return Incident("failure", title, " ".join(details), parts, row.entry.id, is_request=True)
+
+
+def _is_repair(row: Row) -> bool:
+    entry = row.entry
+    return isinstance(entry, CompactionEntry) or (
+        isinstance(entry, ContextEdit) and entry.content is not None
+    )
+
+
+def _repairs(rows: Iterable[Row]) -> Iterator[Incident]:
+    """A repair is written as its edits and then, unless those were enough, its compaction."""
+    edits: list[Row] = []
+
+    def edited() -> str:
+        effects = Counter(row.description.label.lower() for row in edits)
+        return ", ".join(f"{count(number, 'message')} {effect}" for effect, number in effects.items())
+
+    for row in rows:
+        if isinstance(row.entry, CompactionEntry):
+            detail = "; ".join(filter(None, (row.description.detail, edited())))
+            yield Incident("compaction", row.description.label, detail, entry_id=row.entry.id)
+            edits = []
+        else:
+            edits.append(row)
+    if edits and isinstance(first := edits[0].entry, ContextEdit):
+        yield Incident("trim", edits[0].description.label, edited(), entry_id=first.target_id)
+
+
+def _recorded(rows: Iterable[Row]) -> Iterator[Incident]:
+    for is_repair, group in groupby(rows, _is_repair):
+        if is_repair:
+            yield from _repairs(group)
+            continue
+        for row in group:
+            tone, label, detail, parts = row.description
+            if tone == "change":
+                yield Incident("change", label, detail, parts, row.entry.id)
+
+
+def _with_cause(repair: Incident, end: events.CompactionEnd) -> Incident:
+    title = f"{repair.title.split()[0]} {COMPACTION_REASONS[end.reason]}"
+    if repair.kind == "compaction":
+        return evolve(repair, title=title)
+    sizes = f"from {count(end.result.tokens_before, 'token')} to {end.result.tokens_after:,}"
+    return evolve(repair, title=title, detail=f"{sizes}; {repair.detail}")
+
+
+def _unrecorded(event: events.Event, entry_id: str) -> Incident | None:
+    match event:
+        case events.RetryStart(type="summary_retry_start"):
+            detail = f"Retry {event.attempt} after {duration(event.delay)}."
+            return Incident(
+                "failure", "Summary request failed", detail, [Part("error", "", event.error)], entry_id
+            )
+        case events.CompactionEnd(result=result) if result.outcome != "compacted":
+            parts = [Part("error", "", result.error)] if result.error else []
+            return Incident("failure", f"Compaction {result.outcome}", "", parts, entry_id)
+        case events.AgentSettled(result=result) if result.outcome not in ("answered", "paused"):
+            ending = ending_of_prompt(result, entry_id)
+            return Incident("failure", ending.headline, "", ending.parts if result.error else (), entry_id)
+    return None
+
+
+def _around(first: Row, rest: Sequence[Row], after: Sequence[events.Event]) -> Iterator[Incident]:
+    """What happened from one message to the next: `rest` is what was recorded, and `after` what was told."""
+    reply = reply_of(first.entry)
+    if reply and (reply.failed or (reply.stop_reason == "length" and first.state == "omitted")):
+        yield _failed_request(first, reply, after)
+    recorded = deque(_recorded([first, *rest]))
+    for event in after:
+        is_repair = isinstance(event, events.CompactionEnd) and event.result.outcome == "compacted"
+        told = _unrecorded(event, first.entry.id)
+        while (is_repair or told) and recorded and recorded[0].kind == "change":
+            yield recorded.popleft()
+        if isinstance(event, events.CompactionEnd) and is_repair and recorded:
+            yield _with_cause(recorded.popleft(), event)
+        elif told:
+            yield told
+    yield from recorded
+
+
+def _by_message(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    group: list[Row] = []
+    for row in rows:
+        if group and (isinstance(row.entry, MessageEntry) or row.entry.parent_id != group[-1].entry.id):
+            yield group
+            group = []
+        group.append(row)
+    if group:
+        yield group
+
+
+def incidents(rows: Iterable[Row], told: Iterable[events.Event] = ()) -> Iterator[Incident]:
+    after = defaultdict[str | None, list[events.Event]](list)
+    entry_id = None
+    for event in told:
+        entry_id = event.entry_id if isinstance(event, events.MessageEnd) else entry_id
+        after[entry_id].append(event)
+    request = 0
+    for first, *rest in _by_message(rows):
+        request = first.request or request
+        for incident in _around(first, rest, after.get(first.entry.id, ())):
+            yield evolve(incident, request=request if first.is_current else None)
