@@ -4,7 +4,8 @@ import os
 from html.parser import HTMLParser
 
 import pytest
-from samples import (
+from support import BUSY, DONE, OVERFLOW, saved, scenario, tokens
+from view_samples import (
     LONG_ERROR,
     call,
     clipping_run,
@@ -19,7 +20,6 @@ from samples import (
     user,
     write_record,
 )
-from support import BUSY, DONE, OVERFLOW, saved, scenario, tokens
 
 from agentloop.cli import main
 

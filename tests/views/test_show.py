@@ -3,8 +3,18 @@
 import json
 
 import pytest
-from samples import LONG_ERROR, call, custom, eventful_record, hostile_run, reply, result, user, write_record
 from support import BUSY, DONE, saved, scenario, scripted_session
+from view_samples import (
+    LONG_ERROR,
+    call,
+    custom,
+    eventful_record,
+    hostile_run,
+    reply,
+    result,
+    user,
+    write_record,
+)
 
 from agentloop.cli import main
 

@@ -1,6 +1,8 @@
 """Runs and records for the views to draw."""
 
 import json
+import shutil
+from contextlib import contextmanager
 
 from support import DONE, OVERFLOW, STATED, scenario, tokens
 
@@ -132,3 +134,29 @@ def page_of(folder, command, source, *options, status=0):
     page = folder / "page.html"
     assert main([command, str(source), "--html", str(page), *map(str, options)]) == status
     return page
+
+
+def long_record(folder, entries):
+    turn = [
+        user("Read the log."),
+        reply(call("read", path="app.log"), stop="toolUse"),
+        result("GET /health 200\n" * 50),
+    ]
+    turns = [*turn, reply("Nothing new.")] * 12 + [
+        reply(stop="error", errorMessage="529 overloaded"),
+        reply("Done."),
+    ]
+    return write_record(folder, turns * (entries // len(turns)))
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "there is no chromium on PATH"
+    quiet = ("background-networking", "component-update", "sync", "quic", "gpu")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=path, args=["--no-first-run", *(f"--disable-{each}" for each in quiet)]
+        )
