@@ -1,16 +1,48 @@
 """What a record asks of the operating system: privacy, a lock, and a sync that reaches the disk."""
 
 import errno
+import io
 import os
 import sys
 import warnings
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+
+from actors.domain.errors import RecordError
+from agentloop.storage.lines import Path, file_name
 
 # How a file system says that it lacks a feature, as opposed to failing at it.
 _UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.ENOTTY)
+_locked_files: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
 
 
 def owner_only(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def close_on_fork(file: io.FileIO) -> None:
+    """Or a forked worker that outlives its killed parent would keep the parent's lock."""
+    _locked_files.add(file)
+
+
+def write_new(path: Path, lines: Iterable[bytes]) -> None:
+    """Overwrites nothing, and leaves no part of a file behind, which would pass for a shorter record."""
+    name = file_name(path)
+    try:
+        with open(name, "xb", opener=owner_only) as file:
+            try:
+                file.writelines(lines)
+                file.flush()
+                sync_file(file.fileno())
+            except BaseException:
+                with suppress(OSError):
+                    file.close()
+                os.remove(name)
+                raise
+        sync_folder(name)
+    except OSError as error:
+        raise RecordError(f"{name} cannot be written as a new file: {error.strerror}") from error
 
 
 if sys.platform == "win32":
@@ -42,6 +74,12 @@ if sys.platform == "win32":
 
 else:
     import fcntl
+
+    def _close_inherited_files() -> None:
+        for file in list(_locked_files):
+            file.close()
+
+    os.register_at_fork(after_in_child=_close_inherited_files)
 
     def try_lock(file: int) -> bool:
         try:

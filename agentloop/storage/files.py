@@ -3,7 +3,6 @@
 import io
 import os
 import stat
-import weakref
 from array import array
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
@@ -11,9 +10,9 @@ from typing import Any, TypeVar
 
 from actors.domain.conversation.entries import Entry, OtherEntry, Record, WindowEntry, span_of
 from actors.domain.errors import RecordError
-from agentloop.storage.disk import owner_only, sync_file, sync_folder, try_lock, unlock
+from agentloop.storage.disk import close_on_fork, owner_only, sync_file, sync_folder, try_lock, unlock
 from agentloop.storage.encoding import encode_entry, new_header
-from agentloop.storage.lines import Link, Path, lines_at, lines_backwards, read_link
+from agentloop.storage.lines import Link, Path, file_name, lines_at, lines_backwards, read_link
 from agentloop.storage.reader import Survey, decode_at, load, survey
 from agentloop.storage.sieve import Sieve
 from agentloop.storage.threads import in_thread
@@ -22,24 +21,13 @@ T = TypeVar("T")
 
 # A search reads this much between two looks at whether it is still wanted.
 _SEARCH_STEP_BYTES = 2**21
-_locked_files: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
-
-
-def _close_inherited_files() -> None:
-    """A forked worker that outlived a killed parent would keep its locks."""
-    for file in list(_locked_files):
-        file.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited_files)
 
 
 class FileStore:
     """Holds a lock on the file itself, which the operating system frees when the process ends."""
 
     def __init__(self, path: Path) -> None:
-        self._path = os.fsdecode(path)
+        self._path = file_name(path)
         self._file: io.FileIO | None = None
         self._sync_failure: RecordError | None = None
 
@@ -111,7 +99,7 @@ class FileStore:
         if not os.path.isabs(self._path):  # the process may change its folder later
             self._path = os.path.join(os.getcwd(), self._path)
         file = self._file = io.FileIO(self._path, "a+", opener=owner_only)
-        _locked_files.add(file)
+        close_on_fork(file)
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise RecordError(f"{self._path} is not a regular file")
         try:

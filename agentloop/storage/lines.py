@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,6 +17,8 @@ from agentloop.storage.encoding import MAX_LINE_BYTES, VERSION
 
 _BLOCK_BYTES = 2**16
 _BAD_BYTES = dict.fromkeys(range(0xDC80, 0xDD00), "\x01")
+# With one slash too, which is what pathlib leaves of two.
+_URL = re.compile(r"\s*[A-Za-z][\w+]+:/")
 _HEADER_START = b'{"type":"session"'
 Path = str | os.PathLike[str]
 Lines = Iterator[tuple[int, int, bytes]]
@@ -41,6 +44,19 @@ class _Header(msgspec.Struct):
 _decode_link = msgspec.json.Decoder(Link).decode
 
 
+def is_url(path: Path) -> bool:
+    return bool(_URL.match(os.fsdecode(path)))
+
+
+def file_name(path: Path) -> str:
+    """Refuses a URL, whose password any message about a file would show."""
+    if is_url(path):
+        raise RecordError(
+            "A database's URL needs a conversation's key: use sql_record(url, key), or --key on the command line"
+        )
+    return os.fsdecode(path)
+
+
 def refusal(path: Path, number: int, cause: str) -> RecordError:
     """A limit or a version rules the record out. It is not damage."""
     return RecordError(f"{os.fspath(path)}, line {number}: {cause}")
@@ -58,7 +74,7 @@ def _checked(block: bytes) -> bytes:
 @contextmanager
 def _reading(path: Path) -> Iterator["io.BufferedReader[io.FileIO]"]:
     try:
-        with io.BufferedReader(io.FileIO(path), _BLOCK_BYTES) as file:
+        with io.BufferedReader(io.FileIO(file_name(path)), _BLOCK_BYTES) as file:
             yield file
     except OSError as error:
         raise RecordError(f"{os.fspath(path)}: {error.strerror}") from error

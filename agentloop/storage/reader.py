@@ -33,6 +33,8 @@ class Survey:
     """What one pass over a file finds."""
 
     header: bytes | None = None
+    header_line: int = 0
+    last_line: int = 0
     leaf_id: str | None = None
     last_number: int = 0
     torn_lines: list[int] = Factory(list)
@@ -124,25 +126,25 @@ def _check_late_parents(
         rooted |= walked
 
 
-def _find_header(path: Path, lines: Lines, torn: list[int]) -> bytes | None:
+def _find_header(path: Path, lines: Lines, torn: list[int]) -> tuple[int, bytes | None]:
     for number, _, line in lines:
         if is_header(path, number, line):
-            return line
+            return number, line
         if not is_torn_header(line):
             raise _damage(
                 path, torn[0] if torn else number, "not a session header, so this may not be a record"
             )
         torn.append(number)
-    return None
+    return 0, None
 
 
 def survey(path: Path, keep: Callable[[str, int, bytes], None] | None = None) -> Survey:
     """Check the tree. `keep` is given each entry's id, offset and line."""
     found, lines = Survey(), numbered_lines(path)
-    found.header = _find_header(path, lines, found.torn_lines)
+    found.header_line, found.header = _find_header(path, lines, found.torn_lines)
     parents: dict[str, str | None] = {}
     late: dict[str, tuple[int, str]] = {}
-    awaited, leaf_id = found.late_parents, None
+    awaited, leaf_id, number = found.late_parents, None, 0
     for number, offset, line in lines:
         try:
             read = read_link(line)
@@ -168,7 +170,7 @@ def survey(path: Path, keep: Callable[[str, int, bytes], None] | None = None) ->
         parents[entry_id] = parent_id
         leaf_id = entry_id
     _check_late_parents(path, late, parents, found.torn_lines)
-    found.leaf_id, found.last_number = leaf_id, last_number(parents)
+    found.last_line, found.leaf_id, found.last_number = number, leaf_id, last_number(parents)
     return found
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from actors.domain.errors import RecordError
 from agentloop.storage.decoding import decode_entry
-from agentloop.storage.disk import owner_only
+from agentloop.storage.disk import write_new
 from agentloop.storage.encoding import new_header
 from agentloop.storage.lines import Link, Path, is_header, numbered_lines, read_link
 
@@ -79,12 +79,5 @@ class _Salvage:
 def repair(path: Path, out: Path) -> tuple[int, list[str]]:
     """Returns how many entries were saved, and a note on each thing that was lost or changed."""
     salvage = _Salvage(path)
-    lines = list(salvage.lines())
-    try:
-        with open(out, "xb", opener=owner_only) as file:
-            file.writelines(lines)
-            file.flush()
-            os.fsync(file.fileno())
-    except OSError as error:
-        raise RecordError(f"{os.fspath(out)} cannot be written as a new file: {error.strerror}") from error
+    write_new(out, list(salvage.lines()))
     return len(salvage.saved), salvage.notes
