@@ -39,7 +39,7 @@ from actors.protocol import Call, End, Ping, ProviderActor, ProviderOutput, Tool
 from actors.provider import Reply
 from agentloop.errors import classify, overflow_guard
 from agentloop.providers import anthropic_provider, openai_provider, provider
-from agentloop.records import RecordView, read_record
+from agentloop.records import RecordView, export_record, import_record, read_record, sql_record
 from agentloop.session import Session
 from agentloop.tools import tool
 from agentloop.wiring import open_session
@@ -124,6 +124,8 @@ __all__ = [
     "VirtualTimeLoop",
     "anthropic_provider",
     "classify",
+    "export_record",
+    "import_record",
     "load_scenario",
     "mcp_tools",
     "open_session",
@@ -133,6 +135,7 @@ __all__ = [
     "read_record",
     "run_scenario",
     "run_virtual",
+    "sql_record",
     "sweep",
     "tool",
 ]

@@ -16,6 +16,8 @@ _COMMANDS = {
     "classify": "say whether an error is an overflow, transient, or a reason to stop",
     "show": "draw a record",
     "repair": "copy what can be saved of a damaged record to a new file",
+    "export": "copy a conversation from a database to a new file",
+    "import": "copy a record's file into a database",
     "chat": "talk to a real model",
     "serve": "offer a scenario's scripted provider over HTTP, on loopback",
 }
