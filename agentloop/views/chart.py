@@ -80,7 +80,7 @@ def chart(rows: Sequence[Row], incidents: Iterable[Incident]) -> Chart | None:
         return None
     last = max(row.request or 0 for row in rows)
     y_step, x_step = _step(highest := _highest(sizes)), _step(last)
-    top = -(-highest // y_step) * y_step
+    top = highest + highest // 12  # so that what is above the scale stands clear of what is on it
 
     def x(request: float) -> float:
         """Half a step is left at each end, where what came before the first or after the last is marked."""
@@ -112,13 +112,16 @@ def chart(rows: Sequence[Row], incidents: Iterable[Incident]) -> Chart | None:
         # Marks on the same spot would only hide one another.
         marks.setdefault((incident.kind, round(mark.x * 2), round(mark.y / 4)), mark)
 
-    cached = " ".join(f"{x(size.request)},{y(size.cached)}" for size in sizes)
-    floor = f"{x(sizes[-1].request)},100 {x(sizes[0].request)},100"
+    accepted = [size for size in sizes if not size.failed]
+    cached = ""
+    if any(size.cached for size in accepted):
+        cached = " ".join(f"{x(size.request)},{y(size.cached)}" for size in accepted)
+        cached += f" {x(accepted[-1].request)},100 {x(accepted[0].request)},100"
     return Chart(
         line=" ".join(f"{x(request)},{y(tokens)}" for request, tokens in sorted(curve.items())),
-        cached=f"{cached} {floor}" if any(size.cached for size in sizes) else "",
+        cached=cached,
         window=window,
-        dots=[(x(s.request), y(s.tokens)) for s in sizes if not s.failed] if last <= MAX_DOTS else [],
+        dots=[(x(s.request), y(s.tokens)) for s in accepted] if last <= MAX_DOTS else [],
         marks=list(marks.values()),
         x_ticks=[Tick(x(number), number) for number in sorted({1, *range(x_step, last + 1, x_step)})],
         y_ticks=[Tick(y(tokens), tokens) for tokens in range(0, top + 1, y_step)],

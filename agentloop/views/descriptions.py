@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, assert_never
 
+from attrs import evolve
+
 from actors.domain.conversation.entries import (
     BRANCH,
     CALLS,
@@ -106,6 +108,15 @@ def describe_message(message: Message) -> Description:
     return Description("user", "User", "", parts)
 
 
+def _edit(edit: ContextEdit, target: Entry | None) -> Description:
+    parts: Sequence[Part] = content_parts(edit.content or ())
+    if edit.content is not None and isinstance(target, MessageEntry):
+        parts = describe_message(evolve(target.message, content=edit.content)).parts
+    return Description(
+        "quiet", effect_of(edit, target).capitalize(), f"entry {one_line(edit.target_id)}", parts
+    )
+
+
 def _compaction(entry: CompactionEntry) -> Description:
     why = COMPACTION_REASONS.get(str((entry.details or {}).get("reason")))
     sizes = f"from {count(entry.tokens_before, 'token')}"
@@ -153,10 +164,7 @@ def describe(entry: Entry, target: Entry | None = None) -> Description:
         case MessageEntry():
             return describe_message(entry.message)
         case ContextEdit():
-            label = effect_of(entry, target).capitalize()
-            return Description(
-                "quiet", label, f"entry {one_line(entry.target_id)}", content_parts(entry.content or ())
-            )
+            return _edit(entry, target)
         case CompactionEntry():
             return _compaction(entry)
         case WindowEntry():

@@ -35,23 +35,26 @@ class Incident:
     request: int | None = None
     # Whether it is that request's own failure, and not something that came after it.
     is_request: bool = False
+    retry: str = ""
+
+
+def _retry(event: events.RetryStart) -> str:
+    return f"Retry {event.attempt} after {duration(event.delay)}."
 
 
 def _failed_request(row: Row, reply: AssistantMessage, after: Sequence[events.Event]) -> Incident:
     verdict: Verdict | None = next((e.verdict for e in after if isinstance(e, events.AttemptFailed)), None)
     if verdict is None and reply.stop_reason == "error":
         verdict = judge_error(reply)
-    details = [f"{VERDICTS[verdict.kind]}: {verdict.reason}."] if verdict else []
-    details += [
-        f"Retry {event.attempt} after {duration(event.delay)}."
-        for event in after
-        if isinstance(event, events.RetryStart) and event.type == "auto_retry_start"
-    ]
+    detail = f"{VERDICTS[verdict.kind]}: {verdict.reason}." if verdict else ""
+    waits = (e for e in after if isinstance(e, events.RetryStart) and e.type == "auto_retry_start")
     title = {"error": "Request failed", "aborted": "Request aborted"}.get(
         reply.stop_reason, "Reply cut short"
     )
     parts = [Part("error", "", words)] if (words := provider_words(reply)) else []
-    return Incident("failure", title, " ".join(details), parts, row.entry.id, is_request=True)
+    return Incident(
+        "failure", title, detail, parts, row.entry.id, is_request=True, retry="".join(map(_retry, waits))
+    )
 
 
 def _is_repair(row: Row) -> bool:
@@ -102,9 +105,8 @@ def _with_cause(repair: Incident, end: events.CompactionEnd) -> Incident:
 def _unrecorded(event: events.Event, entry_id: str) -> Incident | None:
     match event:
         case events.RetryStart(type="summary_retry_start"):
-            detail = f"Retry {event.attempt} after {duration(event.delay)}."
             return Incident(
-                "failure", "Summary request failed", detail, [Part("error", "", event.error)], entry_id
+                "failure", "Summary request failed", _retry(event), [Part("error", "", event.error)], entry_id
             )
         case events.CompactionEnd(result=result) if result.outcome != "compacted":
             parts = [Part("error", "", result.error)] if result.error else []
@@ -155,3 +157,13 @@ def incidents(rows: Iterable[Row], told: Iterable[events.Event] = ()) -> Iterato
         request = first.request or request
         for incident in _around(first, rest, after.get(first.entry.id, ())):
             yield evolve(incident, request=request if first.is_current else None)
+
+
+def repeats(found: Iterable[Incident]) -> Iterator[list[Incident]]:
+    """Requests that fail alike, one after another, go together, so that they bury nothing else."""
+
+    def likeness(incident: Incident) -> object:
+        is_numbered = incident.is_request and incident.request
+        return (incident.title, incident.detail, incident.parts) if is_numbered else object()
+
+    return (list(group) for _, group in groupby(found, likeness))

@@ -24,7 +24,7 @@ _JSON_WIDTH = 300
 
 
 def _seen_parts(row: Row) -> Iterable[Part]:
-    return row.description.parts if row.replacement is None else content_parts(row.replacement)
+    return row.description.parts if row.replacement is None else row.replacement
 
 
 def _heading(row: Row, with_detail: bool = True) -> str:

@@ -1,7 +1,7 @@
 """A record as rows in the order of its tree, each with what has become of it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from actors.domain.conversation.entries import (
@@ -12,9 +12,10 @@ from actors.domain.conversation.entries import (
     NoteEntry,
     Record,
 )
-from actors.domain.conversation.messages import NO_USAGE, Content, Usage
+from actors.domain.conversation.messages import NO_USAGE, Usage
 from actors.domain.conversation.projection import project
 from agentloop.views.descriptions import Description, Effect, describe, effect_of, reply_of, usage_of
+from agentloop.views.parts import Part
 
 # Deeper branches are not indented further, so that output stays linear in the record.
 MAX_INDENT = 8
@@ -27,7 +28,7 @@ class Row(NamedTuple):
     description: Description
     state: State
     # What the model sees in place of the entry's own content.
-    replacement: Content | None
+    replacement: Sequence[Part] | None
     # For a reply on the current branch: which request it ended, from 1.
     request: int | None
     depth: int
@@ -62,11 +63,11 @@ def rows(record: Record) -> Iterator[Row]:
     edits = {entry.target_id: entry for entry in reversed(branch) if isinstance(entry, ContextEdit)}
     shown = {row.entry_id for row in project(record)}
 
-    def fate(entry: Entry) -> tuple[State, Content | None]:
+    def fate(entry: Entry) -> tuple[State, Sequence[Part] | None]:
         if entry.id not in current:
             return "other branch", None
         if (edit := edits.get(entry.id)) and (edit.content is None or entry.id in shown):
-            return effect_of(edit, entry), edit.content
+            return effect_of(edit, entry), None if edit.content is None else describe(edit, entry).parts
         if entry.id in shown or not isinstance(entry, MessageEntry | NoteEntry | CompactionEntry):
             return "", None
         return "failed" if (reply := reply_of(entry)) and reply.failed else "summarised", None

@@ -14,10 +14,11 @@ from actors.domain.conversation.messages import Usage
 from agentloop.views import outline, wording
 from agentloop.views.chart import chart
 from agentloop.views.descriptions import Description, describe_message, reply_of, usage_of
-from agentloop.views.incidents import Incident, incidents
+from agentloop.views.incidents import Incident, incidents, repeats
+from agentloop.views.narration import gist
 from agentloop.views.outcomes import Ending, ending_of_prompt, ending_of_record
 from agentloop.views.outline import Row
-from agentloop.views.parts import Part, content_parts
+from agentloop.views.parts import Part
 from agentloop.views.sequence import ACTORS, HopLog
 from agentloop.views.terminal import inert, one_line
 
@@ -64,7 +65,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    helpers = (preview, slices, one_line, content_parts, usage_of, wording.usage_line, wording.count)
+    helpers = (preview, slices, one_line, gist, usage_of, wording.usage_line, wording.count)
     environment.filters.update({helper.__name__: helper for helper in helpers}, number="{:,}".format)
     return environment.get_template("page.html")
 
@@ -102,7 +103,7 @@ def _render(
         title=one_line(title, 300),
         figures=_figures(rows, found, outline.total_usage(record)),
         chart=chart(rows, found),
-        incidents=found,
+        incidents=list(repeats(found)),
         rows=rows,
         # Positions, because an id may hold anything.
         anchors={row.entry.id: f"e{position}" for position, row in enumerate(rows, 1)},

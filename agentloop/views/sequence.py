@@ -8,7 +8,7 @@ from agentloop.views.terminal import one_line
 from agentloop.views.wording import COMPACTION_REASONS, OUTCOMES, VERDICTS, count, duration, model_name
 
 ACTORS = ("session", "provider", "middleware", "compactor")
-# About a screen and a half. What lies beyond it starts folded.
+# The first stretch of interest starts open, unless it is longer than about a screen and a half.
 OPEN_HOPS = 50
 
 _ENDS = {
@@ -106,10 +106,11 @@ class HopLog:
         troubled = [any(hop.tone for hop in hops) for hops in self._requests]
         # The request after trouble shows whether the repair worked.
         eventful = [now or before for now, before in zip(troubled, [False, *troubled], strict=False)]
-        room, is_calm = OPEN_HOPS, not any(troubled)
+        may_open, is_calm = True, not any(troubled)
         for is_eventful, group in groupby(range(len(eventful)), eventful.__getitem__):
             numbers = list(group)
             if hops := [hop for number in numbers for hop in self._requests[number]]:
-                room -= len(hops) if (is_wanted := is_eventful or is_calm) else 0
+                is_open = may_open and (is_eventful or is_calm) and len(hops) <= OPEN_HOPS
+                may_open &= not is_open
                 first, last = earlier + numbers[0] + 1, earlier + numbers[-1] + 1
-                yield Stretch(first, last, hops, is_eventful, is_wanted and room >= 0)
+                yield Stretch(first, last, hops, is_eventful, is_open)

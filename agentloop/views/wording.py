@@ -12,8 +12,8 @@ OUTCOMES = {
     "unfinished": "is unfinished",
 }
 VERDICTS = {
-    "transient": "A passing failure",
-    "overflow": "The context is too large",
+    "transient": "Worth repeating",
+    "overflow": "Needs a smaller context",
     "stop": "Not worth repeating",
 }
 COMPACTION_REASONS = {

@@ -55,7 +55,8 @@ LAID_OUT = "elements => elements.filter(e => e.checkVisibility({contentVisibilit
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(pages):
+    """The runs come first, because virtual time cannot start under Playwright's event loop."""
     with chromium() as browser:
         yield browser
 
@@ -162,7 +163,6 @@ def test_the_keyboard_reaches_a_failure_and_opens_a_long_text(visit, pages, widt
 @at_both_widths
 def test_links_land_on_their_entries_in_a_long_record(visit, tmp_path, width):
     page = visit(page_of(tmp_path, "show", long_record(tmp_path, 5000)), width)
-    page.click("#incidents .rest > summary")
     for position in (99, 40, 0):
         page.locator("#incidents a").nth(position).press("Enter")
         assert is_in_view(page, f"#e{position * 50 + 49}:target")

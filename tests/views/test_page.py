@@ -169,7 +169,7 @@ def test_the_context_stands_beside_the_record(drawn, tmp_path):
     assert context.texts("a") == ["Summary", "User", "Reply", "Tool result", "Reply"]
     assert ("the middle is cut" in context.text, "12:00:30" in context.text) == (True, False)
     clipped = record.one("#e5")
-    assert ("the middle is cut" in clipped.one("p").text, "12:00:30" in clipped.one(".folded").text) == (
+    assert ("the middle is cut" in clipped.all("p")[0].text, "12:00:30" in clipped.one(".folded").text) == (
         True,
         True,
     )
@@ -241,7 +241,7 @@ def test_the_diagram_numbers_requests_as_the_record_does(drawn, tmp_path):
     drawn(case, "--record", record)
     page = drawn(case, "--record", record)
     assert page.one("#actors").texts("summary") == ["Request 4 went as planned", "Requests 5 to 6"]
-    assert page.texts(".when") == ["Request 2", "Request 5"]
+    assert page.texts(".each") == ["Requests 2 5"]
 
 
 def test_labels_are_not_internal_names(drawn, tmp_path):
