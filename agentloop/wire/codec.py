@@ -52,6 +52,8 @@ class Codec(Protocol):
     HISTORY_FIELD: str
     # The fields that may hold the output cap, the usual one first.
     CAP_FIELDS: tuple[str, ...]
+    # The changes of a `Shape` that make a difference to this format's requests.
+    WIRE_CHANGES: frozenset[str]
 
     # A client's side. `agentloop.wire.requests` puts these together.
 

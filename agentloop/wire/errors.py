@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import Any
 
+from actors.domain.classify import excerpt
 from actors.domain.conversation.cleaning import well_formed
 from agentloop.wire.fields import dumps, loads, without
 from agentloop.wire.redaction import redact
 
-# An error says what it has to say at its ends. The middle of a long one is a page or an echoed request.
-_HEAD, _TAIL = 3000, 1000
 _TYPES = {
     401: "authentication_error",
     402: "billing_error",
@@ -22,19 +21,17 @@ _TYPES = {
 _ENVELOPE = ("error", "type", "object", "request_id", "sequence_number")
 
 
-def excerpt(text: str, secrets: Iterable[str] = ()) -> str:
-    text = redact(text, secrets)  # first, or the cut could leave half a key
-    if (left_out := len(text) - _HEAD - _TAIL) > 0:
-        text = f"{text[:_HEAD]}\n[...{left_out}...]\n{text[-_TAIL:]}"
-    return well_formed(text)
+def storable(text: str, secrets: Iterable[str] = ()) -> str:
+    """Redacted first, or the cut could leave half a key."""
+    return well_formed(excerpt(redact(text, secrets)))
 
 
 def _inner(error: Any) -> Any:
     if isinstance(error, list) and len(error) == 1:
         error = error[0]
     if isinstance(error, dict) and isinstance(inner := error.get("error"), dict):
-        # Beside an error in a stream stand the fields of a chunk, which say nothing about it.
-        return inner if "choices" in error else without(error, _ENVELOPE) | inner
+        # Beside an error in a 200 stand the fields of a reply, which say nothing about it.
+        return inner if error.keys() & {"choices", "output", "index"} else without(error, _ENVELOPE) | inner
     return error
 
 
@@ -65,7 +62,7 @@ def error_text(status: int, body: bytes, secrets: Iterable[str] = ()) -> str:
         text = describe(loads(text))
     except (ValueError, RecursionError):
         text = f"HTTP {status}: {text}".removesuffix(": ")
-    return excerpt(text, secrets)
+    return storable(text, secrets)
 
 
 def error_type(status: int) -> str:

@@ -1,6 +1,7 @@
 """JSON, and the fields and blocks of it that only a wire format knows."""
 
 import json
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -97,3 +98,12 @@ def expecting(what: str) -> Iterator[None]:
         raise ValueError(f"{what}: the field {error} is required") from None
     except (TypeError, AttributeError, IndexError, RecursionError) as error:
         raise ValueError(f"{what}: a field has the wrong type ({error})") from None
+
+
+def new_id(prefix: str) -> str:
+    """Clients merge the messages that share an id, so each gets its own."""
+    return f"{prefix}{os.urandom(12).hex()}"
+
+
+def unsplit(text: str) -> list[str]:
+    return [text]

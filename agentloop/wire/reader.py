@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from attrs import evolve
 
-from actors.domain.conversation.cleaning import is_blank, says_something
+from actors.domain.conversation.cleaning import is_blank, says_something, well_formed
 from actors.domain.conversation.messages import (
     NO_USAGE,
     AssistantMessage,
@@ -15,9 +15,10 @@ from actors.domain.conversation.messages import (
     StopReason,
     Text,
     ToolCall,
+    Usage,
 )
 from agentloop.wire import endings
-from agentloop.wire.errors import describe, excerpt, stated_status
+from agentloop.wire.errors import describe, storable, stated_status
 from agentloop.wire.fields import Json, expecting, json_values
 from agentloop.wire.sse import Frame
 
@@ -45,6 +46,7 @@ class ReplyReader(ABC):
         self.usage = NO_USAGE
         self.model: str | None = None
         self._deltas: list[Delta] = []
+        self._is_whole_body = False
 
     @property
     def ending(self) -> endings.Ending | None:
@@ -72,6 +74,7 @@ class ReplyReader(ABC):
     def read_whole(self, body: bytes) -> list[Delta]:
         """A body that is not an event stream: a reply, an error, events with no framing, or a page."""
         text = body.decode("utf-8-sig", "replace").strip()
+        self._is_whole_body = True
         if text.startswith(("{", "[")):
             self._read_json(text, "")
         if text and self.reason is None and self.error is None and not self._deltas:
@@ -93,10 +96,10 @@ class ReplyReader(ABC):
             content,
             "error" if failure else stop_reason,
             usage=self.usage,
-            error_message=failure and excerpt(failure, secrets),
+            error_message=failure and storable(failure, secrets),
             error_status=self.error_status,
             window_full=ending == "full" and not failure,
-            response_model=self.model,
+            response_model=well_formed(self.model) if isinstance(self.model, str) else None,
             extra=self._extra(),
         )
 
@@ -136,6 +139,18 @@ class ReplyReader(ABC):
         except ValueError:
             if not self.is_complete:
                 self._fail(text if name == "error" else endings.MALFORMED.format(text))
+
+    def _finish(self, reason: str) -> None:
+        """A gateway may follow the true reason with a plain one of its own, which does not undo it."""
+        if self.ending in (None, "stop", "toolUse") and (
+            self.reason is None or endings.ending_of(reason) != "stop"
+        ):
+            self.reason = reason
+
+    def _count(self, usage: Usage) -> None:
+        """Counts are totals so far. A later event may leave out those of the input, or of the output."""
+        given = usage if usage.prompt_tokens else self.usage
+        self.usage = evolve(given, output=usage.output or self.usage.output)
 
     def _fail(self, error: Any) -> None:
         self.error = self.error or describe(error)
