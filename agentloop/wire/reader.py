@@ -18,7 +18,7 @@ from actors.domain.conversation.messages import (
     Usage,
 )
 from agentloop.wire import endings
-from agentloop.wire.errors import describe, storable, stated_status
+from agentloop.wire.errors import describe, stated_status, storable
 from agentloop.wire.fields import Json, expecting, json_values
 from agentloop.wire.sse import Frame
 

@@ -19,7 +19,12 @@ every = pytest.mark.parametrize("codec", CODECS.values(), ids=CODECS)
 MARK = {"cache_control": {"type": "ephemeral"}}
 PNG = "data:image/png;base64,AAAA"
 REPLY = AssistantMessage(
-    (Thinking("Hmm.", "sig"), Text("Größe ✓"), ToolCall("a", "look", {"path": "x"}), ToolCall("b", "ring", {})),
+    (
+        Thinking("Hmm.", "sig"),
+        Text("Größe ✓"),
+        ToolCall("a", "look", {"path": "x"}),
+        ToolCall("b", "ring", {}),
+    ),
     "toolUse",
     usage=Usage(10, 5, 80, 9),
 )
@@ -91,7 +96,10 @@ HISTORIES = {
             "id": "msg_1",
             "role": "assistant",
             "phase": "commentary",
-            "content": [{"type": "output_text", "text": "A", "annotations": []}, {"type": "refusal", "refusal": "B"}],
+            "content": [
+                {"type": "output_text", "text": "A", "annotations": []},
+                {"type": "refusal", "refusal": "B"},
+            ],
         },
         {"type": "function_call", "id": "fc_1", "call_id": "a", "name": "f", "arguments": '{"n":1}'},
         {"type": "custom_tool_call", "call_id": "b", "name": "sh", "input": "ls"},
@@ -168,7 +176,9 @@ def test_an_overflow_is_one_as_a_body_and_as_an_event(codec):
 
 
 @every
-@pytest.mark.parametrize("history", [None, 7, {}, [7], [{"role": "wizard", "content": "Hi"}], [{"role": "user", "content": 7}]])
+@pytest.mark.parametrize(
+    "history", [None, 7, {}, [7], [{"role": "wizard", "content": "Hi"}], [{"role": "user", "content": 7}]]
+)
 def test_a_body_that_is_no_request_is_a_value_error(codec, history):
     for body in (history, {codec.HISTORY_FIELD: history}):
         with pytest.raises(ValueError, match="request"):
@@ -176,5 +186,11 @@ def test_a_body_that_is_no_request_is_a_value_error(codec, history):
 
 
 def test_a_path_names_its_format():
-    paths = ["/v1/chat/completions", "/api/v1/messages/", "/responses", "/v1/messages/count_tokens", "/v1/threads/t/messages"]
+    paths = [
+        "/v1/chat/completions",
+        "/api/v1/messages/",
+        "/responses",
+        "/v1/messages/count_tokens",
+        "/v1/threads/t/messages",
+    ]
     assert [codec_for(path) for path in paths] == [*CODECS.values(), None, None]
