@@ -24,7 +24,7 @@ _IN_TOKENS = phrases("""
     sequence len*, 上下文""")
 _NOT_A_SIZE = (" code ", " status ", " http ", " error ", " by ", " at least ", " length exceeded ")
 _OTHER_UNITS = phrases("character*, chars, byte*, input character*")
-_COMPARED = (" > ", " out of ", " than max tokens ", " exceeds max tokens ")
+_COMPARED = (" > ", " out of ", " than max tokens ", " exceeds max tokens ", " limit allowed ")
 _EXCEEDS = phrases("exceeds, exceed, should not exceed, would exceed, must not exceed")
 _USES = phrases("needs, requires, uses, requested, got")
 _PREVIOUS_UNIT = re.compile(r"^ (?:(?:output|completion|context) tokens|max generation)")

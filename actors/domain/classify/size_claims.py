@@ -25,6 +25,8 @@ def _complaint_at(clause: str, status: int | None) -> int | None:
     phrases = v.EXCESS
     if not has(clause, phrases):
         phrases = v.BOUND
+        if " at most " in clause and has(clause, v.MEDIA):
+            return clause.find(" at most ")
         if not (has(clause, v.SIZE_NOUNS) and has(clause, phrases)):
             return None
         reached = has(clause, v.REACHED) and has(clause, (*v.WINDOW, " length ", "长度"))
@@ -52,7 +54,7 @@ def _subject(clause: str, at: int, status: int | None) -> Subject | None:
         # No window is counted in two digits, whatever the server calls its limit.
         is_tiny = re.search(r" \d", clause) and not largest_figure(clause, status)
         return noun if noun == "field" and is_tiny else "window"
-    if has(clause, v.MEDIA) and re.search(r" too m(?:any|uch) |\d images | number of |数", clause):
+    if has(clause, v.MEDIA) and re.search(r" too m(?:any|uch) |\d image| number of |数", clause):
         return "media"
     if re.search(r"\dx\d{3}", clause):  # an image's width and height
         return "field"
