@@ -7,12 +7,13 @@ from actors.domain.conversation.entries import Record
 from actors.domain.conversation.projection import project
 from agentloop.cli import UsageError, complain
 from agentloop.cli.outputs import check_page_path, write_page
-from agentloop.storage.reader import load
+from agentloop.records import load_record, record_name
 from agentloop.views import listing, outline
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("record", metavar="RECORD")
+    parser.add_argument("record", metavar="RECORD", help="a file or, with --key, a database's URL")
+    parser.add_argument("--key", help="the record's key in the database")
     view = parser.add_mutually_exclusive_group()
     view.add_argument("--full", action="store_true", help="print every entry whole, with its line breaks")
     view.add_argument("--entry", metavar="ID", help="print one entry whole")
@@ -37,8 +38,8 @@ def _lines(record: Record, arguments: Namespace) -> Iterable[str]:
 
 
 def main(arguments: Namespace) -> int:
-    name = arguments.record
-    record, _, torn_lines = load(arguments.record)
+    name = record_name(arguments.record, arguments.key)
+    record, _, torn_lines = load_record(arguments.record, arguments.key)
     if torn_lines:
         complain(f"{name}: passed over a torn write at line {', '.join(map(str, torn_lines[:20]))}")
     if arguments.html:
