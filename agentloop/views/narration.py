@@ -1,7 +1,6 @@
 """Say in a line what an event means. `run` prints these as a timeline, and `chat` as they happen."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from actors.domain import events
@@ -22,11 +21,12 @@ ERROR_LIMIT = 5000
 
 
 def gist(parts: Iterable[Part], width: int) -> str:
-    pieces = (
-        f"{label}: {text[: width * 4 + 1]}" if label and text else label or text[: width * 4 + 1]
-        for _, label, text in islice(parts, width)
-    )
-    return one_line(" / ".join(pieces), width)
+    """What was said or called, in one line."""
+    said = ""
+    for kind, label, text in parts:
+        if kind != "thinking" and len(said) <= width * 4:
+            said += f" / {label}{': ' if label and text else ''}{text[: width * 4 + 1]}"
+    return one_line(said.removeprefix(" / "), width)
 
 
 def in_full(parts: Iterable[Part], limit: int | None = None) -> Iterator[str]:
@@ -40,7 +40,7 @@ def in_full(parts: Iterable[Part], limit: int | None = None) -> Iterator[str]:
 def in_short(heading: str, parts: Iterable[Part], width: int) -> Iterator[str]:
     """One line, and then any error, which is what a reader is looking for."""
     parts = list(parts)
-    said = gist((part for part in parts if part.kind not in ("error", "thinking")), width)
+    said = gist((part for part in parts if part.kind != "error"), width)
     yield f"{heading}: {said}" if said else heading
     for part in parts:
         if part.kind == "error":

@@ -3,23 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 
 from actors.domain import events
-from actors.domain.conversation.context import Context
 from actors.domain.conversation.entries import Record
 from actors.domain.conversation.messages import Usage
 from agentloop.views import outline, wording
 from agentloop.views.chart import chart
-from agentloop.views.descriptions import Description, describe_message, reply_of, usage_of
+from agentloop.views.descriptions import reply_of, usage_of
 from agentloop.views.incidents import Incident, incidents, repeats
-from agentloop.views.narration import gist
 from agentloop.views.outcomes import Ending, ending_of_prompt, ending_of_record
 from agentloop.views.outline import Row
-from agentloop.views.parts import Part
 from agentloop.views.sequence import ACTORS, HopLog
+from agentloop.views.sight import sight
 from agentloop.views.terminal import inert, one_line
 
 if TYPE_CHECKING:
@@ -29,15 +27,6 @@ if TYPE_CHECKING:
 PREVIEW_CHARACTERS, PREVIEW_LINES = 320, 4
 # A browser lays out only the slices that are in view, so a text of megabytes opens at once.
 SLICE_CHARACTERS = 20_000
-
-
-class Seen(NamedTuple):
-    """A message as the model gets it."""
-
-    description: Description
-    # None for the result of a call whose outcome the record does not hold.
-    row: Row | None
-    is_verbatim: bool
 
 
 def preview(text: str) -> str:
@@ -65,22 +54,9 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    helpers = (preview, slices, one_line, gist, usage_of, wording.usage_line, wording.count)
+    helpers = (preview, slices, one_line, usage_of, wording.usage_line, wording.count)
     environment.filters.update({helper.__name__: helper for helper in helpers}, number="{:,}".format)
     return environment.get_template("page.html")
-
-
-def _context(record: Record, rows: Sequence[Row]) -> Iterator[Seen]:
-    by_id = {row.entry.id: row for row in rows}
-    for item in Context(record).items():
-        row = by_id.get(item.entry_id or "")
-        if row and item.is_summary:
-            summary = Part("text", "", item.message.text)
-            yield Seen(Description("repair", "Summary", "of what came before", [summary]), row, False)
-        elif row and row.replacement is None:
-            yield Seen(row.description, row, True)
-        else:
-            yield Seen(describe_message(item.message), row, False)
 
 
 def _figures(rows: Sequence[Row], found: Sequence[Incident], usage: Usage) -> dict[str, str]:
@@ -107,7 +83,7 @@ def _render(
         rows=rows,
         # Positions, because an id may hold anything.
         anchors={row.entry.id: f"e{position}" for position, row in enumerate(rows, 1)},
-        context=list(_context(record, rows)),
+        context=list(sight(record, rows)),
         actors=ACTORS,
         **{"checks": (), "stretches": (), "torn_lines": ()} | values,
     )
