@@ -41,8 +41,8 @@ class Stretch(NamedTuple):
 
 
 def _plan(fields: Mapping[str, Any]) -> str:
-    verbs = {"summarised": "summarise", "edited": "shorten", "pinned": "keep whole"}
-    steps = [f"{verb} {count(fields[key], 'message')}" for key, verb in verbs.items() if fields.get(key)]
+    verbs = {"summarised": "summarise {}", "edited": "shorten {}", "pinned": "keep {} whole"}
+    steps = [verb.format(count(fields[key], "message")) for key, verb in verbs.items() if fields.get(key)]
     return f"Plans to {', '.join(steps) or 'ask for a shorter reply'}"
 
 
