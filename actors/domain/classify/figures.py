@@ -14,9 +14,8 @@ _LIMIT_CUES = phrases("""
     max*, limit*, context*, n ctx*, at most, up to, more than, greater than, longer than, less than,
     fewer than, supports, allowed, capacity, window, range*, exceed, exceeds, cache allocated, batch size,
     fixed to, while only, <, 最大, 上限, 限制, 最多, 超过, 超出""")
-_LIMIT_SUFFIXES = phrases(
-    "maximum, max, limit, token limit*, tokens limit*, token context*, tokens of context, context*"
-)
+_LIMIT_SUFFIXES = phrases("""
+    maximum, max, limit, token limit*, tokens limit*, token context*, tokens of context, context*""")
 # Without one of these a figure may be in characters, or be an error's number.
 _IN_TOKENS = phrases("""
     token*, model max length, the max length, prompt length, input length, current length, context length,
