@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from agentloop.testing.runner import run_scenario
     from agentloop.testing.scenario import Scenario, ScenarioError, load_scenario
     from agentloop.testing.scripted import ScriptedProvider
+    from agentloop.testing.serving.server import serve
     from agentloop.testing.sweeping import SweepResult, sweep
     from agentloop.tools.mcp import mcp_tools
 
@@ -61,6 +62,7 @@ _LOADED_ON_USE = {
     "testing.report": ("Report",),
     "testing.runner": ("run_scenario",),
     "testing.scenario": ("Scenario", "ScenarioError", "load_scenario"),
+    "testing.serving.server": ("serve",),
     "testing.sweeping": ("SweepResult", "sweep"),
 }
 
@@ -135,6 +137,7 @@ __all__ = [
     "read_record",
     "run_scenario",
     "run_virtual",
+    "serve",
     "sql_record",
     "sweep",
     "tool",

@@ -20,6 +20,7 @@ _COMMANDS = {
     "import": "copy a record's file into a database",
     "chat": "talk to a real model",
     "serve": "offer a scenario's scripted provider over HTTP, on loopback",
+    "check": "run your own program once for each common fault, and judge what it does",
 }
 SCENARIO_HELP = "a TOML or JSON file, or the name of a bundled scenario"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from actors.domain.conversation.messages import Message, ToolCall
 from actors.domain.requests import Request
 from agentloop.testing.script import ScriptedReply, When
-from agentloop.testing.strictness import arguments_json
+from agentloop.wire.calls import arguments_json
 
 
 def _holds(message: Message, phrase: str) -> bool:

@@ -15,12 +15,13 @@ from actors.domain.errors import ProviderError
 from actors.domain.requests import Purpose, Request
 from actors.protocol import Call, ProviderOutput
 from actors.provider import FunctionActor, ProviderFunction, Reply
-from agentloop.providers.wire import STREAM_CUT
 from agentloop.testing.cache import Prefix, PromptCache
 from agentloop.testing.refusals import complaint
 from agentloop.testing.replies import Replies
 from agentloop.testing.script import Fault, ScenarioError, Script, ScriptedReply, Words, convert
-from agentloop.testing.strictness import History, arguments_json
+from agentloop.testing.strictness import History
+from agentloop.wire.calls import arguments_json
+from agentloop.wire.endings import STREAM_CUT
 
 THINKING_SIGNATURE = "scripted"
 DROPPED = "Connection error: the server closed the connection."
@@ -70,6 +71,12 @@ class Arrival(NamedTuple):
     # The size of tool definitions, where they count.
     tool_characters: int = 0
     may_cache: bool = True
+    # The client has asked the server to drop what does not fit.
+    truncates: bool = False
+
+    @property
+    def characters(self) -> int:
+        return len(self.request.system) + self.tool_characters + self.history.characters
 
 
 class ScriptedProvider:
@@ -108,15 +115,10 @@ class ScriptedProvider:
             self._started = anyio.current_time()
         await FunctionActor(self.name, self.respond).run(inbox, outbox)
 
-    def input_tokens(self, arrival: Arrival) -> int:
-        return self._tokens(
-            len(arrival.request.system) + arrival.tool_characters + arrival.history.characters
-        )
-
     def answer(self, arrival: Arrival) -> Play | None:
         """Decide what a request gets. None leaves it to the stand-in."""
         script, request, history = self.script, arrival.request, arrival.history
-        purpose, tokens = request.purpose, self.input_tokens(arrival)
+        purpose, tokens = request.purpose, self.tokens(arrival.characters)
         cap = request.max_tokens if script.counts_max_tokens else 0
         self._asked[purpose] += 1
         flaw, fault, refusal, overflow, rejected = history.flaw, None, None, None, True
@@ -127,7 +129,7 @@ class ScriptedProvider:
             reply, rejected = ScriptedReply(error=outage.error), False
         elif refusal := self._refusal(request):
             reply = ScriptedReply(error=refusal, status=400)
-        elif self.limit is not None and tokens + cap > self.limit:
+        elif self.limit is not None and tokens + cap > self.limit and not arrival.truncates:
             words = MARKER if script.overflow_error is None else script.overflow_error
             reply = ScriptedReply(
                 error=words.replace("{limit}", str(self.limit)).replace("{requested}", str(tokens + cap))
@@ -147,7 +149,7 @@ class ScriptedProvider:
         in_force = (each for each in self.script.refuses if each.at <= self._asked.total())
         return next(filter(None, (complaint(request, each) for each in in_force)), None)
 
-    def _tokens(self, characters: int) -> int:
+    def tokens(self, characters: int) -> int:
         return math.ceil(characters / self.script.chars_per_token)
 
     def _play(self, reply: ScriptedReply, arrival: Arrival, overflow: Overflow | None) -> Play:
@@ -161,10 +163,10 @@ class ScriptedProvider:
             )
         written = sum(piece.length for piece in reply.pieces)
         written += sum(len(arguments_json(call)) for call in calls)
-        output = self._tokens(written) if reply.usage.output is None else reply.usage.output
+        output = self.tokens(written) if reply.usage.output is None else reply.usage.output
         if reply.usage.input is not None:
             return Play(reply, tuple(calls), Usage(reply.usage.input, output))
-        tokens, (read, stored) = self.input_tokens(arrival), self._use_cache(arrival)
+        tokens, (read, stored) = self.tokens(arrival.characters), self._use_cache(arrival)
         return Play(reply, tuple(calls), Usage(tokens - read - stored, output, read, stored))
 
     def _use_cache(self, arrival: Arrival) -> tuple[int, int]:
@@ -177,7 +179,7 @@ class ScriptedProvider:
             len(request.system) + arrival.tool_characters,
         )
         read, written = self._cache.use(preamble, arrival.history.prefixes(), arrival.now)
-        return self._tokens(read), self._tokens(read + written) - self._tokens(read)
+        return self.tokens(read), self.tokens(read + written) - self.tokens(read)
 
     async def respond(self, request: Request, reply: Reply) -> None:
         self._history = self._history.updated(request.messages)

@@ -1,8 +1,7 @@
 """Measure a history as a provider would, and refuse what real providers refuse."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
-
-import msgspec
 
 from actors.domain.conversation.cleaning import is_blank, says_something
 from actors.domain.conversation.messages import (
@@ -15,6 +14,10 @@ from actors.domain.conversation.messages import (
 )
 from actors.domain.requests import Messages
 from agentloop.testing.cache import Prefix
+from agentloop.wire.calls import arguments_json
+
+# A longer text with no space in it is taken for base64.
+LONGEST_WORD = 1000
 
 
 class Rules(NamedTuple):
@@ -30,8 +33,12 @@ class Rules(NamedTuple):
 STRICTEST = Rules()
 
 
-def arguments_json(call: ToolCall) -> str:
-    return msgspec.json.encode(call.arguments).decode()
+def _readable(value: object) -> int:
+    """The characters in a block that only its format knows. Encoded media cost far less than their length."""
+    if isinstance(value, str):
+        return 0 if len(value) > LONGEST_WORD and " " not in value else len(value)
+    inner = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
+    return sum(map(_readable, inner))
 
 
 class History:
@@ -80,7 +87,7 @@ class History:
             elif type(block) is ToolCall:
                 self.characters += len(arguments_json(block))
             elif type(block) is Opaque:
-                self.characters += len(msgspec.json.encode(block.data))
+                self.characters += _readable(block.data)
         self._sizes.append(self.characters)
         if message.role == "user":
             self.user_texts.append(message.text)

@@ -1,1 +1,1 @@
-"""The scripted provider over HTTP, in the OpenAI and the Anthropic wire format."""
+"""The scripted provider over HTTP, in each wire format."""
