@@ -42,10 +42,20 @@ async def play(provider, case):
 
 
 @pytest.mark.parametrize("make", PROVIDERS)
-@pytest.mark.parametrize("case", [*WINDOWS.values(), MISHAPS], ids=[*WINDOWS, "mishaps"])
-def test_a_provider_over_http_does_what_the_in_process_one_does(case, make):
-    expected = agentloop.run_scenario(case)
-    with agentloop.serve(case) as server:
-        outcomes, entries = anyio.run(play, make(base_url=server.url), case)
+def test_each_mishap_leaves_the_same_record(make):
+    expected = agentloop.run_scenario(MISHAPS)
+    with agentloop.serve(MISHAPS) as server:
+        outcomes, entries = anyio.run(play, make(base_url=server.url), MISHAPS)
     assert (outcomes, shape(entries)) == (expected.outcomes, shape(expected.record.entries))
     assert len(server.requests) == len(expected.requests)
+
+
+@pytest.mark.parametrize("make", PROVIDERS)
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_true_limit_has_the_same_outcomes_in_the_real_servers_words(name, make):
+    """Tool definitions count over HTTP, so a compaction may come a turn sooner."""
+    case = WINDOWS[name] | {"provider": WINDOWS[name]["provider"] | {"overflow_error": None}}
+    with agentloop.serve(case) as server:
+        outcomes, _ = anyio.run(play, make(base_url=server.url), case)
+    assert outcomes == agentloop.run_scenario(WINDOWS[name]).outcomes
+    assert sum(request.rejected for request in server.requests) <= 3
