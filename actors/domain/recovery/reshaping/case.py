@@ -1,39 +1,19 @@
-"""One refusal of one request: what the server said, and which parts of the conversation are suspect."""
+"""One refusal of one request: which parts of the conversation are suspect."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from math import ceil
 
-from actors.domain.classify.reading import has, phrases, read
 from actors.domain.conversation.messages import AssistantMessage, Message, UserMessage
 from actors.domain.recovery.reshaping.changes import Step
+from actors.domain.recovery.reshaping.complaint import Complaint
 from actors.domain.recovery.reshaping.parts import last_user_position, mark, with_notes
 from actors.domain.recovery.reshaping.sending import reshaped
 from actors.domain.requests import Request
 
 # Suspects are tried in at most this many groups, before all are hidden at once.
 _GROUPS = 4
-
-
-class Complaint:
-    def __init__(self, refusal: AssistantMessage) -> None:
-        reading = read(refusal.original_error or refusal.error_message or "", refusal.error_status)
-        self.words, self.status = reading.words, reading.status
-        self.author = refusal.provider, refusal.model
-        # As in messages.3.content.0 and input[3].
-        found = re.search(r"\b(?:messages|input|contents)(?:\.|\[|['\"], ?)(\d{1,6})\b", reading.raw)
-        self.index = int(found[1]) if found else None
-        # Request ids, times and sizes differ between two refusals that say the same.
-        self.gist = re.sub(r"\S*\d\S* ", "", read(re.sub(r"[\w-]*\d[\w-]*", "", reading.raw), None).words)
-
-    def says(self, *listings: str) -> bool:
-        """Whether it has a phrase from each of these comma-separated lists."""
-        return all(has(self.words, phrases(listing)) for listing in listings)
-
-    def repeats(self, other: "Complaint") -> bool:
-        return (self.gist, self.index) == (other.gist, other.index)
 
 
 class Case:

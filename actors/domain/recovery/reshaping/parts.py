@@ -24,6 +24,7 @@ from actors.domain.recovery.reshaping.memo import by_identity
 from actors.domain.shape import Shape
 
 IMAGE_NOTE = Text("[An image was here. The server refused it, so you cannot see it. Say so if it matters.]")
+ATTACHMENT_NOTE = Text("[An attachment was here. The server refused it, so you cannot see it.]")
 MESSAGE_NOTE = Text("[A message was here. The server refused it, so you cannot read it.]")
 RESULT_NOTE = Text("[The tool ran, but the server refused its result, so you cannot read it.]")
 NOTHING_LEFT = (Text("[This message is not shown.]"),)
@@ -33,20 +34,24 @@ def _digest(*texts: str) -> str:
     return blake2b("\0".join(texts).encode(errors="replace"), digest_size=8).hexdigest()
 
 
+def _json(value: object) -> str:
+    return json.dumps(value, sort_keys=True, default=str)
+
+
 @by_identity
 def image_mark(image: Image) -> str:
     return f"{IMAGE}:{_digest(image.data)}"
 
 
 def schema_mark(schema: Mapping[str, Any]) -> str:
-    return f"{SCHEMA}:{_digest(json.dumps(schema, sort_keys=True, default=str))}"
+    return f"{SCHEMA}:{_digest(_json(schema))}"
 
 
 @by_identity
 def _message_digest(message: Message) -> str:
     if type(message) is ToolResultMessage:  # a result that is clipped or masked is still the same one
         return _digest(message.tool_call_id, message.tool_name)
-    thoughts = [f"{block.signature}{block.text}" for block in message.content if type(block) is Thinking]
+    thoughts = [_json([b.text, b.signature, b.extra]) for b in message.content if type(b) is Thinking]
     call_ids = [block.id for block in message.content if type(block) is ToolCall]
     return _digest(message.role, message.text, *thoughts, *call_ids)
 
@@ -68,7 +73,7 @@ def _text_digest(message: Message) -> str:
 
 
 def has_extras(message: Message) -> bool:
-    return bool(message.extra) or any(type(block) is Opaque or block.extra for block in message.content)  # type: ignore[union-attr]
+    return bool(message.extra) or any(isinstance(block, Opaque) or block.extra for block in message.content)
 
 
 def has_thinking(message: Message) -> bool:
@@ -91,6 +96,8 @@ def without_thinking(message: Message) -> Message:
 
 def _without_extras(message: Message) -> Message:
     blocks = [evolve(block, extra=None) for block in message.content if not isinstance(block, Opaque)]
+    if type(message) is not AssistantMessage and len(blocks) < len(message.content):
+        blocks.append(ATTACHMENT_NOTE)
     return evolve(with_content(message, blocks), extra=None)
 
 

@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from actors.domain import shape as wire
-from actors.domain.classify.reading import read
 from actors.domain.conversation.messages import AssistantMessage, Message, Opaque, ToolResultMessage
 from actors.domain.recovery.reshaping import changes as c
 from actors.domain.recovery.reshaping import cues
 from actors.domain.recovery.reshaping.case import Case, hiding, narrowly
 from actors.domain.recovery.reshaping.changes import Step, making
+from actors.domain.recovery.reshaping.complaint import plain_words
 from actors.domain.recovery.reshaping.parts import (
     has_extras,
     has_thinking,
@@ -46,7 +46,7 @@ def _stated_cap(case: Case) -> Iterator[Step]:
 def _named_fields(case: Case) -> Iterator[Step]:
     holders = [it for m in case.shown for it in (m, *m.content) if not isinstance(it, Opaque) and it.extra]
     names = {name for holder in holders for own in (holder.extra or {}).values() for name in own}
-    named = [name for name in sorted(names) if read(name, None).words in case.complaint.words]
+    named = [name for name in sorted(names) if plain_words(name) in case.complaint.words]
     yield from (making(c.NO_FIELD + name) for name in named)
     yield making(*[c.NO_FIELD + name for name in named])
 

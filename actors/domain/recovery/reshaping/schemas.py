@@ -18,6 +18,18 @@ _MAX_REFERENCES = 200
 _SAYS_NOTHING = ("$schema", "$id", "$comment", "$defs", "definitions", "title")
 _TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 _Json = dict[str, Any]
+_KINDS: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("$defs", "definitions", "properties"), Mapping),
+    **dict.fromkeys(("anyOf", "oneOf", "allOf", "enum", "required"), list),
+    **dict.fromkeys(("$ref", "description"), str),
+    "type": (str, list),
+}
+
+
+def _well_formed(schema: object) -> _Json:
+    """Tools come from other people's servers too, and a malformed keyword may be why one was refused."""
+    keywords = schema.items() if isinstance(schema, Mapping) else ()
+    return {key: value for key, value in keywords if isinstance(value, _KINDS.get(key, object))}
 
 
 class _Simplifier:
@@ -25,17 +37,15 @@ class _Simplifier:
 
     def __init__(self, root: Mapping[str, Any]) -> None:
         self._definitions = {
-            f"#/{place}/{name}": schema
+            f"#/{place}/{name}": _well_formed(schema)
             for place in ("$defs", "definitions")
-            for name, schema in root.get(place, {}).items()
+            for name, schema in _well_formed(root).get(place, {}).items()
         }
         self._references_left = _MAX_REFERENCES
 
     def plain(self, schema: object, within: tuple[str, ...] = (), *, top: bool = False) -> _Json:
-        if not isinstance(schema, Mapping):
-            return {}
-        rest = {key: value for key, value in schema.items() if key not in _SAYS_NOTHING}
-        if isinstance(target := rest.pop("$ref", None), str):
+        rest = {key: value for key, value in _well_formed(schema).items() if key not in _SAYS_NOTHING}
+        if target := rest.pop("$ref", None):
             self._references_left -= 1
             if target in within or self._references_left < 0 or target not in self._definitions:
                 return {"type": "object", "description": f"Another {target.rpartition('/')[2]}."}
@@ -67,7 +77,7 @@ class _Simplifier:
         if kind == "object":
             members = {name: self.plain(it, within) for name, it in rest.pop("properties", {}).items()}
             plain["properties"] = members
-            if required := [name for name in rest.pop("required", None) or () if name in members]:
+            if required := [name for name in rest.pop("required", ()) if str(name) in members]:
                 plain["required"] = required
         if kind == "array":
             plain["items"] = self.plain(rest.pop("items", {}), within)
