@@ -1,4 +1,4 @@
-"""Build the classifier again with one phrase left out."""
+"""Build the classifier again with some phrases left out."""
 
 import importlib
 import sys
@@ -20,7 +20,7 @@ def _code(name):
     return compile(path.read_text(encoding="utf-8"), str(path), "exec")
 
 
-def build(without=None):
+def build(without=()):
     """Returns `classify_text`, and each phrase as (itself, how many earlier lists hold it)."""
     seen, listed, parse = Counter(), [], reading.phrases
 
@@ -28,7 +28,7 @@ def build(without=None):
         numbered = [(phrase, seen[phrase]) for phrase in parse(listing)]
         seen.update(phrase for phrase, _ in numbered)
         listed.extend(numbered)
-        return tuple(entry[0] for entry in numbered if entry != without)
+        return tuple(entry[0] for entry in numbered if entry not in without)
 
     modules = {f"{PACKAGE}.{name}": ModuleType(f"{PACKAGE}.{name}") for name in USERS}
     with (

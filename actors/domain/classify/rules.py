@@ -99,12 +99,11 @@ def _figures_show_it(error: Reading) -> bool:
     """Two sizes side by side, with no word for "too large"."""
     if " cache " in error.words and " requires " in error.words and " available " in error.words:
         return has(error.words, v.TOKENS)  # a local server's cache is its window
-    counts_input = has(error.words, v.TOKENS) and has(error.words, v.COUNTED)
-    if not (counts_input or has(error.words, v.WINDOW)):
+    if not has(error.words, v.TOKENS + v.WINDOW):
         return False
     if has(error.words, (*v.OUTPUT_CAP, " minimum ", " gpu ")) or _is_rationed(error):
         return False
-    return _gives_both_sizes(error)
+    return _gives_both_sizes(error) and not _field_too_large(error)
 
 
 def _over_allowance(error: Reading) -> bool:

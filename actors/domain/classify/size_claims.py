@@ -63,7 +63,14 @@ def _subject(clause: str, at: int, status: int | None) -> Subject | None:
         if noun is None:
             return "conversation" if figure >= _MESSAGE_SIZED else "field"
         return "field" if 0 < figure <= _LONGEST_FIELD else noun
-    return noun or ("tokens" if has(clause, v.TOKENS) or " length " in clause else None)
+    if noun or has(clause, v.TOKENS):
+        return noun or "tokens"
+    if " length " not in clause:
+        return None
+    # A short length of something unknown is a field's, whatever its name.
+    return (
+        "field" if re.search(r" \d", clause) and largest_figure(clause, status) < _LONGEST_FIELD else "tokens"
+    )
 
 
 def size_claims(error: Reading) -> Iterator[tuple[Subject, str]]:
