@@ -24,46 +24,54 @@ class Inbox(Generic[T]):
     flight, so one reply bounds what is queued.
     """
 
-    __slots__ = ("_doorbell", "_receiver", "_sender", "receive_nowait")
+    __slots__ = ("_doorbell", "_receiver", "_sender", "is_closed", "size")
 
     def __init__(self) -> None:
         streams: _Streams[T] = anyio.create_memory_object_stream(math.inf)
         self._sender, self._receiver = streams
         # The stream's own receive() takes two passes of the event loop to wait; a future takes one.
         self._doorbell: asyncio.Future[None] | None = None
-        self.receive_nowait = self._receiver.receive_nowait
+        # How many items wait. Looking here costs far less than the exception from an empty stream.
+        self.size = 0
+        self.is_closed = False
 
     def send(self, item: T, /) -> None:
         self._sender.send_nowait(item)
+        self.size += 1
         if self._doorbell is not None:
             self._ring()
 
+    def receive_nowait(self) -> T:
+        item = self._receiver.receive_nowait()
+        self.size -= 1
+        return item
+
     async def wait(self) -> None:
-        """Sleep until there is something to receive. Call it when `receive_nowait` would block."""
-        self._doorbell = asyncio.get_running_loop().create_future()
-        await self._doorbell
+        """Sleep until there is something to receive, or the inbox is closed."""
+        while not (self.size or self.is_closed):
+            self._doorbell = asyncio.get_running_loop().create_future()
+            await self._doorbell
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
-        while True:
-            try:
-                return self.receive_nowait()
-            except anyio.WouldBlock:
-                pass
-            except anyio.EndOfStream:
-                raise StopAsyncIteration from None
+        while not self.size:
+            if self.is_closed:
+                raise StopAsyncIteration
             await self.wait()
+        return self.receive_nowait()
 
     def close(self) -> None:
         """The reader gets what is queued, and then the end."""
+        self.is_closed = True
         self._sender.close()
         self._ring()
 
     def discard(self) -> None:
-        self._sender.close()
+        self.close()
         self._receiver.close()
+        self.size = 0
 
     def _ring(self) -> None:
         doorbell, self._doorbell = self._doorbell, None
@@ -107,7 +115,8 @@ class CancelToken:
             await anyio.sleep(seconds)
 
 
-def is_own_cancellation(error: BaseException) -> bool:
-    """Whether the running task was cancelled, as opposed to some other task that it awaited."""
-    task = asyncio.current_task()
-    return isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling() > 0
+def is_callees_fault(error: BaseException) -> bool:
+    """Whether users' code raised this itself, as opposed to the running task or the process being stopped."""
+    if isinstance(error, asyncio.CancelledError):  # perhaps of some other task that it awaited
+        return (task := asyncio.current_task()) is None or not task.cancelling()
+    return not isinstance(error, KeyboardInterrupt | GeneratorExit)

@@ -1,218 +1,155 @@
-"""The compactor actor: carries out a plan, and plans again when a summary request shows a smaller window."""
+"""The compactor actor: runs a repair for the session, with its hook, its abort and its budget."""
 
+import asyncio
 from inspect import isawaitable
 
 from attrs import define, evolve, field
 
-from actors.channels import CancelToken, Inbox, Outbox
-from actors.domain.classify import Verdict
+from actors.channels import Inbox, Outbox, is_callees_fault
+from actors.client import Client, stray
 from actors.domain.compaction import summaries
 from actors.domain.compaction.inputs import RepairInput
-from actors.domain.compaction.planning import NeverFits, Plan, TryPromptAlone, plan_repair, refuse_prompt
-from actors.domain.compaction.sizing import SizeEstimator
-from actors.domain.conversation.cleaning import EMPTY_REPLY, is_blank, well_formed
-from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, Usage
+from actors.domain.compaction.plans import NeverFits, Plan, Repaired
+from actors.domain.conversation.cleaning import is_blank, well_formed
+from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.errors import HandlerError, name_of
-from actors.domain.events import RetryStart
+from actors.domain.events import RequestReshaped, RetryStart
 from actors.domain.hooks import BeforeCompactEvent, BeforeCompactHook, BeforeCompactResult
 from actors.domain.policies import Retry
-from actors.domain.recovery.decisions import judge_error, provider_words, repeat_or_stop
-from actors.domain.requests import Messages, Request, RequestId, ToolSpec
+from actors.domain.recovery.machine import Attempt, Recovery, Wait
+from actors.domain.recovery.reshaping import Reshape
+from actors.domain.recovery.verdicts import judge_error, provider_words
+from actors.domain.requests import Request, RequestId
 from actors.domain.results import Failure
-from actors.exchange import Exchange, stray
-from actors.protocol import Cancelled, Compact, Compacted, CompactorInput, Endpoint, Repaired, SessionInput
+from actors.protocol import (
+    Cancelled,
+    CompactionDone,
+    CompactionOrder,
+    CompactorInput,
+    Endpoint,
+    RequestObserver,
+    SessionInput,
+)
+from actors.repair import Repair, Writer
 from actors.tracing import Trace
 
-PROBE_TOKENS = 16
 
-
-class _Stop(Exception):
-    """Ends a compaction from any depth."""
+class _Halt(Exception):
+    """Ends a repair from any depth."""
 
     def __init__(self, result: Failure | Cancelled | HandlerError) -> None:
         self.result = result
-
-
-@define
-class _Job:
-    """One compaction in progress."""
-
-    order: Compact
-    situation: RepairInput
-    writer: summaries.Summariser
-    usage: Usage = NO_USAGE
-
-    @property
-    def abort(self) -> CancelToken:
-        return self.order.abort
 
 
 @define(kw_only=True)
 class Compactor:
     inbox: Inbox[CompactorInput]
     session: Outbox[SessionInput]
-    provider: Endpoint
-    summariser: Endpoint
-    system: str
-    tools: tuple[ToolSpec, ...]
+    # By each writer's key.
+    endpoints: list[Endpoint]
     hook: BeforeCompactHook | None
     retry: Retry
+    observer: RequestObserver | None
     trace: Trace | None
-    _exchange: Exchange = field(init=False)
+    _client: Client = field(init=False)
+    _order: CompactionOrder = field(init=False)
     _requests: int = field(init=False, default=0)
-    # Kept between compactions when the summariser is not the session's own model.
-    _own_gauge: SizeEstimator | None = field(init=False, default=None)
+    # The exception behind the last attempt, if it failed.
+    _cause: BaseException | None = field(init=False, default=None)
 
     async def run(self) -> None:
-        self._exchange = Exchange(self.inbox, self.retry.stall_timeout)
+        self._client = Client(self.inbox, self.retry.stall_timeout, self.observer)
         try:
             async for order in self.inbox:
-                if not isinstance(order, Compact):
-                    raise stray(self.summariser.name, order)
-                job = _Job(order, order.situation, self._writer_for(order))
-                result: Repaired | NeverFits | Failure | Cancelled | HandlerError
-                try:
-                    result = await self._compact(job)
-                except _Stop as stop:
-                    result = stop.result
-                self._keep_lessons(job)
-                self.session.send(Compacted(order.request_id, result, job.situation.gauge))
+                if not isinstance(order, CompactionOrder):
+                    raise stray(self.endpoints[-1].name, order)
+                self.session.send(await self._carry_out(order))
+                del order, self._order  # they hold the history that has just been given up
         finally:
-            self._exchange.close()
+            self._client.close()
 
-    def _writer_for(self, order: Compact) -> summaries.Summariser:
-        situation, model = order.situation, self.summariser.model
-        if self.summariser is not self.provider:
-            gauge = self._own_gauge or SizeEstimator(model.context_window, model.context_window)
-            return summaries.Summariser(model, gauge, order.instructions)
-        filled = situation.rejection.filled if situation.rejection else None
-        return summaries.Summariser(
-            model, situation.gauge.unanchored(situation.weight), order.instructions, filled
+    async def _carry_out(self, order: CompactionOrder) -> CompactionDone:
+        self._order, self._cause = order, None
+        repair = Repair(
+            self,
+            self.retry,
+            order.inputs,
+            order.conversation,
+            order.reader,
+            order.writers,
+            order.instructions,
         )
+        result: Repaired | NeverFits | Failure | Cancelled | HandlerError
+        try:
+            result = await repair.run(order.plan)
+        except _Halt as halt:
+            result = halt.result
+        if isinstance(result, Failure):
+            result = evolve(result, cause=self._cause)
+        learned = repair.inputs.estimator, tuple(repair.writers.values()), repair.unavailable
+        return CompactionDone(order.request_id, result, *learned, order.spending)
 
-    def _keep_lessons(self, job: _Job) -> bool:
-        """Returns whether the session's window has shrunk."""
-        learned, gauge = job.writer.gauge, job.situation.gauge
-        if self.summariser is not self.provider:
-            self._own_gauge = learned
-        elif learned.window < gauge.window:
-            gauge = evolve(gauge, window=learned.window, ceiling=learned.ceiling, accepted=learned.accepted)
-            job.situation = evolve(job.situation, gauge=gauge)
-            return True
-        return False
+    async def send(self, writer: Writer, request: Request, tokens: int) -> AssistantMessage:
+        order = self._order
+        self._check_budget(0)
+        self._requests += 1
+        request_id = RequestId("summary", order.request_id.run, self._requests)
+        end = await self._client.ask(self.endpoints[writer.key], request_id, request, order.abort)
+        reply, self._cause = end.message, end.cause
+        order.spending.add(reply, tokens)
+        if end.mistake or reply.stop_reason == "aborted":
+            raise _Halt(end.mistake or Cancelled())
+        if self.trace and reply.failed:
+            self.trace.verdict(request_id, reply, judge_error(reply))
+        return reply
 
-    async def _compact(self, job: _Job) -> Repaired | NeverFits:
-        plan = await self._plan(job)
-        if isinstance(plan, NeverFits):
-            return plan
-        notes = await self._ask_hook(job, plan)
-        if not plan.replaced:
-            return Repaired(plan, None, job.usage, round(plan.kept_tokens))
-        summarised = len(plan.replaced) if notes else 0
-        while summarised < len(plan.replaced):
-            notes = await self._summarise(job, plan, summarised, notes)
-            summarised = len(plan.replaced)
-            if not self._keep_lessons(job):
-                break
-            # A window that turned out smaller needs a shorter tail, which must be read in its turn.
-            revised = await self._plan(job)
-            if isinstance(revised, NeverFits):
-                return revised
-            if len(revised.replaced) >= summarised:
-                plan = revised
-        tokens = summaries.size_after(job.situation, plan, notes, job.writer.gauge.density)
-        if isinstance(tokens, Failure):
-            raise _Stop(tokens)
-        return Repaired(plan, summaries.with_pinned(notes, plan.pinned), job.usage, tokens)
+    async def before_repeat(self, attempt: Attempt, state: Recovery, action: Wait | Reshape) -> None:
+        if isinstance(action, Reshape):
+            self.session.send(RequestReshaped(action.change, provider_words(attempt.reply)))
+        else:
+            self._check_budget(action.seconds)
+            self.session.send(RetryStart("summary_retry_start", state.retries, action.seconds, action.error))
+            await self._order.abort.sleep(action.seconds)
 
-    async def _plan(self, job: _Job) -> Plan | NeverFits:
-        while isinstance(plan := plan_repair(job.situation), TryPromptAlone):
-            if not await self._prompt_fits(job):
-                return refuse_prompt(job.situation)
-        plan = plan or Plan(kept_tokens=job.situation.size)
-        if self.trace and isinstance(plan, Plan):
-            counts = {"summarised": len(plan.replaced), "edited": len(plan.edits), "pinned": len(plan.pinned)}
-            self.trace("planned", job.order.request_id, None, window=job.situation.gauge.window, **counts)
-        return plan
+    def _check_budget(self, wait: float) -> None:
+        if refusal := self._order.spending.refusal(asyncio.get_running_loop().time() + wait):
+            raise _Halt(refusal)
 
-    async def _prompt_fits(self, job: _Job) -> bool:
-        situation = job.situation
-        messages = Messages([item.message for item in situation.pending])
-        request = Request(
-            "summary", self.provider.model.name, self.system, messages, self.tools, PROBE_TOKENS
-        )
-        reply, verdict = await self._ask(job, self.provider, request, may_be_empty=True)
-        job.situation = situation.after_probe(reply.usage, PROBE_TOKENS, verdict)
-        return verdict is None
-
-    async def _ask_hook(self, job: _Job, plan: Plan) -> str:
-        """The hook's own summary, or an empty string to have one written."""
-        result: object = None
-        if self.hook and not job.abort.cancelled:
-            blamed = f"The before_compact hook {name_of(self.hook)}"
-            fix = "Return BeforeCompactResult(cancel=True), BeforeCompactResult(summary=...) or None."
+    async def review(self, plan: Plan, inputs: RepairInput) -> str:
+        abort = self._order.abort
+        if self.trace:
+            counts = {
+                "summarised": len(plan.replaced),
+                "edited": len(plan.edits),
+                "pinned": len(plan.carried.unanswered),
+            }
+            self.trace("planned", self._order.request_id, None, window=inputs.estimator.window, **counts)
+        choice = BeforeCompactResult()
+        if self.hook and not abort.cancelled:
             replaced = tuple(item.message for item in plan.replaced)
-            with job.abort.scope():
-                try:
-                    result = self.hook(BeforeCompactEvent(job.situation.reason, replaced, job.situation.size))
-                    result = await result if isawaitable(result) else result
-                except Exception as error:
-                    mistake = HandlerError(f"{blamed} raised {type(error).__name__}: {error}. {fix}")
-                    mistake.__cause__ = error
-                    raise _Stop(mistake) from error
-            valid = isinstance(result, BeforeCompactResult) and isinstance(result.summary, str | None)
-            if not (valid or result is None or job.abort.cancelled):
-                raise _Stop(HandlerError(f"{blamed} returned {result!r:.80}. {fix}"))
-        choice = result if isinstance(result, BeforeCompactResult) else BeforeCompactResult()
-        if choice.cancel or job.abort.cancelled:
-            raise _Stop(Cancelled())
-        if choice.summary is not None and is_blank(choice.summary):
-            raise _Stop(Failure("The hook's summary was blank.", summaries.ADVICE))
+            with abort.scope():
+                choice = await _consult(self.hook, BeforeCompactEvent(inputs.reason, replaced, inputs.size))
+        if choice.cancel or abort.cancelled:
+            raise _Halt(Cancelled())
+        if choice.summary is not None and plan.replaced and is_blank(choice.summary):
+            raise _Halt(Failure("The hook's summary was blank.", summaries.ADVICE))
         return well_formed(choice.summary or "")
 
-    async def _summarise(self, job: _Job, plan: Plan, first: int, notes: str) -> str:
-        """Carry `notes` forward through what the plan replaces, from its `first` item."""
-        transcript, start = summaries.transcript_of(plan.replaced[first:]), 0
-        while start < len(transcript):
-            piece = job.writer.next_piece(transcript, start, notes, plan.summary_tokens)
-            reply, rejection = await self._ask(job, self.summariser, piece.request)
-            if rejection:
-                if (writer := job.writer.after_rejection(piece, rejection)) is None:
-                    raise _Stop(
-                        Failure(f"No summary request fits: {provider_words(reply)}", summaries.ADVICE)
-                    )
-                job.writer = writer
-                continue
-            job.writer, updated = job.writer.after_reply(piece, reply, job.situation.is_stuck)
-            if isinstance(updated, Failure):
-                raise _Stop(updated)
-            if updated is not None:
-                notes, start = updated, piece.end
-        return notes
 
-    async def _ask(
-        self, job: _Job, provider: Endpoint, request: Request, may_be_empty: bool = False
-    ) -> tuple[AssistantMessage, Verdict | None]:
-        """Ask with the retries of any request. The verdict, if there is one, is an overflow."""
-        retries = 0
-        while True:
-            self._requests += 1
-            request_id = RequestId("summary", job.order.request_id.run, self._requests)
-            end = await self._exchange.ask(provider, request_id, request, job.abort)
-            reply = end.message
-            job.usage += reply.usage
-            if end.mistake or reply.stop_reason == "aborted":
-                raise _Stop(end.mistake or Cancelled())
-            if reply.stop_reason != "error" or (may_be_empty and reply.error_message == EMPTY_REPLY):
-                return reply, None
-            verdict = judge_error(reply)
-            if self.trace:
-                self.trace.verdict(request_id, reply, verdict)
-            if verdict.kind == "overflow":
-                return reply, verdict
-            answer = repeat_or_stop(reply, verdict, retries, self.retry)
-            if isinstance(answer, Failure):
-                raise _Stop(Failure(f"The summary request failed: {answer.error}", answer.advice, end.cause))
-            retries += 1
-            self.session.send(RetryStart("summary_retry_start", retries, answer.delay, answer.error))
-            await job.abort.sleep(answer.delay)
+async def _consult(hook: BeforeCompactHook, event: BeforeCompactEvent) -> BeforeCompactResult:
+    blamed = f"The before_compact hook {name_of(hook)}"
+    fix = "Return BeforeCompactResult(cancel=True), BeforeCompactResult(summary=...) or None."
+    try:
+        result: object = hook(event)
+        result = await result if isawaitable(result) else result
+    except BaseException as error:
+        if not is_callees_fault(error):
+            raise
+        mistake = HandlerError(f"{blamed} raised {type(error).__name__}: {error}. {fix}")
+        mistake.__cause__ = error
+        raise _Halt(mistake) from error
+    if result is None:
+        return BeforeCompactResult()
+    if not (isinstance(result, BeforeCompactResult) and isinstance(result.summary, str | None)):
+        raise _Halt(HandlerError(f"{blamed} returned {result!r:.80}. {fix}"))
+    return result

@@ -1,6 +1,5 @@
 """The middleware actor. Deltas pass through untouched; handlers see a message only when it has ended."""
 
-from anyio import EndOfStream, WouldBlock
 from attrs import frozen
 
 from actors.channels import Inbox, Outbox
@@ -23,15 +22,13 @@ class Middleware:
     trace: Trace | None
 
     async def run(self) -> None:
-        receive = self.inbox.receive_nowait
+        inbox = self.inbox
         while True:
-            try:
-                item = receive()
-            except WouldBlock:
-                await self.inbox.wait()
-                continue
-            except EndOfStream:
-                return
+            if not inbox.size:
+                await inbox.wait()
+                if not inbox.size:
+                    return
+            item = inbox.receive_nowait()
             if type(item) not in (MessageUpdate, Ping, End) or type(item.request_id) is not RequestId:
                 raise self._breach(
                     f"a {type(item).__name__}, not a MessageUpdate, Ping or End with its call's id"
@@ -40,7 +37,7 @@ class Middleware:
             asker.send(self._review(item) if type(item) is End else item)  # type: ignore[arg-type]
 
     def _review(self, end: End) -> Reviewed:
-        if flaw := flaw_of(end.message):
+        if not end.checked and (flaw := flaw_of(end.message)):
             raise self._breach(f"an End with {flaw}")
         try:
             message = apply_handlers(self.handlers, end.message, end.request_id.purpose)

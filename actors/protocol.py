@@ -2,29 +2,41 @@
 
     caller ──> SESSION ──Call──> PROVIDER ──MessageUpdate, Ping, End──> MIDDLEWARE
                 ^ ^ │               ^                                     │  │
-                │ │ └─Compact─> COMPACTOR <────────── of a summary ───────┘  │
-                │ └──Compacted──────┘                                        │
+                │ │ └──order──> COMPACTOR <────────── of a summary ───────┘  │
+                │ └──────done───────┘                                        │
                 └──────────────────────────── of a reply ────────────────────┘
 
 Every `Call` gets exactly one `End`, on success, failure, stall and abort alike, and nothing follows it.
 """
 
 from asyncio import Future
-from collections.abc import Awaitable, Callable, Mapping
-from contextvars import ContextVar
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import Context, ContextVar
+from typing import Any, NamedTuple, Protocol
 
-from attrs import frozen
+from attrs import field, frozen
 
 from actors.channels import CancelToken, Inbox, Outbox
+from actors.domain.answers import Output
 from actors.domain.compaction.inputs import RepairInput
-from actors.domain.compaction.planning import NeverFits, Plan
+from actors.domain.compaction.plans import NeverFits, Plan, Repaired, TryPromptAlone
 from actors.domain.compaction.sizing import SizeEstimator
-from actors.domain.conversation.messages import AssistantMessage, Content, Usage, UserMessage
+from actors.domain.conversation.entries import Entry
+from actors.domain.conversation.messages import (
+    AssistantMessage,
+    Content,
+    ToolCall,
+    ToolResultMessage,
+    Usage,
+    UserMessage,
+)
 from actors.domain.errors import HandlerError
-from actors.domain.events import MessageUpdate, RetryStart
+from actors.domain.events import Event, MessageStart, MessageUpdate, RequestReshaped, RetryStart
 from actors.domain.requests import Model, Request, RequestId, ToolSpec
 from actors.domain.results import CompactionResult, Failure, PromptResult
+from actors.domain.shape import Shape
+from actors.domain.spending import Spending
+from actors.repair import Writer
 
 
 @frozen
@@ -47,6 +59,8 @@ class End:
     message: AssistantMessage
     # The exception behind a failed attempt.
     cause: BaseException | None = None
+    # It was built by `Reply`, which has checked each piece.
+    checked: bool = field(default=False, kw_only=True, repr=False)
 
 
 @frozen
@@ -67,19 +81,18 @@ class Overdue:
 
 
 @frozen
-class Compact:
+class CompactionOrder:
     request_id: RequestId
-    situation: RepairInput
+    inputs: RepairInput
+    plan: Plan | TryPromptAlone | NeverFits
+    # What the `reader` would be sent now, and who is asked for the summary, in turn.
+    conversation: Request
+    reader: Writer
+    writers: tuple[Writer, ...]
     instructions: str
     abort: CancelToken
-
-
-@frozen
-class Repaired:
-    plan: Plan
-    summary: str | None
-    usage: Usage
-    tokens_after: int
+    # The compactor's own copy, which it sends back.
+    spending: Spending
 
 
 @frozen
@@ -88,38 +101,83 @@ class Cancelled:
 
 
 @frozen
-class Compacted:
+class CompactionDone:
     request_id: RequestId
     result: Repaired | NeverFits | Failure | Cancelled | HandlerError
-    # What summary requests have shown of the window.
-    gauge: SizeEstimator
+    # What its requests have shown: of the reader's window, of each writer, and of those that could not answer.
+    estimator: SizeEstimator
+    writers: tuple[Writer, ...]
+    unavailable: Mapping[int, Failure]
+    spending: Spending
 
 
-@frozen
-class Prompt:
-    message: UserMessage
+class CallEnded(NamedTuple):
+    """From a tool call's task."""
+
+    call: ToolCall
+    result: ToolResultMessage
+    exception: BaseException | None
+
+
+class Caller(NamedTuple):
+    """What a prompt's tools get from whoever sent it."""
+
+    context: Context
+    deps: Any
+
+
+class Prompt(NamedTuple):
+    # None resumes the unfinished prompt, with these decisions on its pending calls.
+    message: UserMessage | None
     abort: CancelToken
     done: Future[PromptResult]
+    caller: Caller
+    output: Output | None
+    approve: tuple[str, ...]
+    deny: Mapping[str, str] | None
 
 
-@frozen
-class CompactNow:
+class CompactNow(NamedTuple):
     instructions: str
     abort: CancelToken
     done: Future[CompactionResult]
 
 
-@frozen
-class Branch:
+class Branch(NamedTuple):
     entry_id: str
     done: Future[None]
 
 
-Command = Prompt | CompactNow | Branch
+class Close:
+    """End, once the commands before this have settled."""
+
+
+class Enqueue(NamedTuple):
+    message: UserMessage
+    # Otherwise it is a follow-up.
+    steers: bool
+
+
+class Snapshot(NamedTuple):
+    """The session's state at one moment."""
+
+    tokens: int
+    window: int
+    usage: Usage
+    # The steering and the follow-ups that wait, and how many of either have ever arrived.
+    queued: tuple[tuple[UserMessage, ...], tuple[UserMessage, ...]]
+    enqueued: int
+    pending: tuple[ToolCall, ...]
+    unfinished: bool
+    span: Sequence[Entry]
+
+
+Command = Prompt | CompactNow | Branch | Close
 ProviderOutput = MessageUpdate | Ping | End
 Streamed = MessageUpdate | Ping | Reviewed | Overdue
-SessionInput = Streamed | RetryStart | Compacted
-CompactorInput = Streamed | Compact
+SessionInput = Command | Enqueue | Streamed | CallEnded | RetryStart | RequestReshaped | CompactionDone
+CompactorInput = Streamed | CompactionOrder
+Subscriber = Callable[[Event], object]
 
 
 class ProviderActor(Protocol):
@@ -130,13 +188,33 @@ class ProviderActor(Protocol):
         """Called once a session. Answer each call in the inbox, and return when the inbox ends."""
 
 
-@frozen
-class Endpoint:
+class Endpoint(NamedTuple):
     """A provider, as the actors that call it know it."""
 
     name: str
     model: Model
     outbox: Outbox[Call]
+    # The event that opens each of its replies.
+    message_start: MessageStart
+    # A provider may have these attributes: the shape that worked for each model, which its sessions share;
+    # the changes of `shape.py` that it honours; and whether its usage is to be believed, however unlikely.
+    shapes: dict[str, Shape]
+    wire_changes: frozenset[str]
+    exact_usage: bool
+
+    @classmethod
+    def of(cls, provider: ProviderActor, model: Model, outbox: Outbox[Call]) -> "Endpoint":
+        start = MessageStart(AssistantMessage((), "stop", provider.name, model.name))
+        changes = frozenset(getattr(provider, "wire_changes", ()))
+        return cls(
+            provider.name,
+            model,
+            outbox,
+            start,
+            getattr(provider, "shapes", {}),
+            changes,
+            getattr(provider, "exact_usage", False),
+        )
 
 
 @frozen
@@ -159,15 +237,6 @@ class ToolContext:
 
 # Set in the task of each call.
 current_call: ContextVar[ToolContext] = ContextVar("current_call")
-
-
-@frozen
-class Output:
-    """The type that a prompt's answer must have."""
-
-    schema: Mapping[str, Any]
-    # Raises ValueError, with a reason for the model to read.
-    parse: Callable[[str], Any]
 
 
 class RequestObserver(Protocol):

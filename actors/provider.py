@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
 from attrs import evolve, field, frozen
 
-from actors.channels import Inbox, Outbox, is_own_cancellation
+from actors.channels import Inbox, Outbox, is_callees_fault
 from actors.domain.classify import report_of
 from actors.domain.conversation.cleaning import parse_call
 from actors.domain.conversation.messages import (
@@ -24,6 +24,7 @@ from actors.domain.conversation.messages import (
 )
 from actors.domain.errors import sole_exception
 from actors.domain.events import MessageUpdate
+from actors.domain.hooks import flaw_of
 from actors.domain.requests import Request
 from actors.domain.shape import Shape
 from actors.protocol import Call, End, Ping, ProviderOutput
@@ -69,10 +70,22 @@ class Reply:
         self, name: str, arguments: Mapping[str, Any] | str = "", id: str | None = None
     ) -> None:
         """`arguments` may be the model's raw JSON text."""
-        await self.block(parse_call(id or "", name, arguments))
+        self._add(parse_call(id or "", name, arguments), streamed=False)
 
     async def block(self, block: Block, *, streamed: bool = False) -> None:
         """A whole block. If it was `streamed`, it stands for the deltas since the block before."""
+        if flaw := flaw_of(AssistantMessage((block,))):
+            raise TypeError(f"reply.block() was given {flaw}")
+        self._add(block, streamed)
+
+    async def replace(self, content: Iterable[Block]) -> None:
+        """The whole content, in place of all that was streamed."""
+        self._blocks.clear()
+        self._parts.clear()
+        for block in content:
+            await self.block(block, streamed=True)
+
+    def _add(self, block: Block, streamed: bool) -> None:
         if streamed:
             self._parts.clear()
         self._close_block()
@@ -134,7 +147,13 @@ class Reply:
         if cause is None:
             stop_reason = "aborted" if call.cancel.cancelled else self._stop_reason
             message = AssistantMessage(content, stop_reason, name, model, self._usage)
-            send(End(self._id, evolve(message, **self._notes) if self._notes else message))
+            send(
+                End(
+                    self._id,
+                    evolve(message, **self._notes) if self._notes else message,
+                    checked=not self._notes,
+                )
+            )
         else:
             text, status, wait, should_retry = report_of(cause, None, None, time.time())
             failed = AssistantMessage(
@@ -167,8 +186,8 @@ class FunctionActor:
                 with call.cancel.scope():
                     try:
                         await self.function(call.request, reply)
-                    except (Exception, asyncio.CancelledError) as error:
-                        if is_own_cancellation(error):
+                    except BaseException as error:
+                        if not is_callees_fault(error):
                             raise
                         cause = sole_exception(error)
                 call.cancel.forget(end_soon)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Protocol, runtime_checkable
 
-from actors.domain.conversation.entries import Entry, OtherEntry, Record, WindowEntry, span_of
+from actors.domain.conversation.entries import Entry, OtherEntry, Record, WindowEntry
 
 
 @runtime_checkable
@@ -48,7 +48,7 @@ class MemoryStore:
         self.new_id = self._record.new_id
 
     async def open(self) -> list[Entry]:
-        return span_of(self._record.ancestry())
+        return self._record.span()
 
     async def append(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
@@ -60,7 +60,7 @@ class MemoryStore:
     async def span(self, leaf_id: str) -> list[Entry]:
         if leaf_id not in self._record:
             raise KeyError(leaf_id)
-        return span_of(self._record.ancestry(leaf_id))
+        return self._record.span(leaf_id)
 
     async def custom(self, kind: str) -> list[Entry]:
         return [

@@ -8,7 +8,7 @@ from actors.channels import Outbox
 from actors.domain.classify import Verdict
 from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.requests import RequestId
-from actors.protocol import Call, Compact, Compacted, End, Reviewed
+from actors.protocol import Call, CompactionDone, CompactionOrder, End, Reviewed
 
 T = TypeVar("T")
 
@@ -57,8 +57,8 @@ class TracedOutbox(Generic[T]):
             message = item.message
             text = message.error_message or message.text
             self.trace("end", item.request_id, text, to=self.to, stop_reason=message.stop_reason)
-        elif isinstance(item, Compact):
-            self.trace("compact", item.request_id, to=self.to, reason=item.situation.reason)
-        elif isinstance(item, Compacted):
+        elif isinstance(item, CompactionOrder):
+            self.trace("compact", item.request_id, to=self.to, reason=item.inputs.reason)
+        elif isinstance(item, CompactionDone):
             self.trace("compacted", item.request_id, to=self.to, result=type(item.result).__name__)
         self.outbox.send(item)

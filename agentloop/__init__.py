@@ -38,11 +38,11 @@ from actors.domain.results import CompactionResult, PromptResult
 from actors.protocol import Call, End, Ping, ProviderActor, ProviderOutput, Tool, ToolContext
 from actors.provider import Reply
 from agentloop.errors import classify, overflow_guard
+from agentloop.opening import open_session
 from agentloop.providers import anthropic_provider, openai_provider, provider
 from agentloop.records import RecordView, export_record, import_record, read_record, sql_record
 from agentloop.session import Session
 from agentloop.tools import tool
-from agentloop.wiring import open_session
 
 if TYPE_CHECKING:
     from agentloop.testing.clock import VirtualTimeError, VirtualTimeLoop, run_virtual

@@ -1,11 +1,11 @@
 """Read a record, whether it is a running session's, a file's or a database's."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from actors.domain.conversation.context import Context
-from actors.domain.conversation.entries import Entry, Record, span_of
+from actors.domain.conversation.entries import Entry, Record
 from actors.domain.conversation.messages import Message
 from actors.store import Store
 
@@ -15,12 +15,9 @@ if TYPE_CHECKING:
 
 
 class RecordView:
-    def __init__(
-        self, source: Record | Store, leaf_id: str | None = None, span: Sequence[Entry] = ()
-    ) -> None:
-        """With a store come its leaf and that leaf's span, so that only `entries` has to read it."""
+    def __init__(self, source: Record | Store, span: Callable[[], Sequence[Entry]] = tuple) -> None:
+        """With a store comes the way to its latest span, so that only `entries` has to read it."""
         self._source = source
-        self._leaf_id = leaf_id
         self._span = span
 
     @property
@@ -34,12 +31,14 @@ class RecordView:
 
     @property
     def leaf_id(self) -> str | None:
-        return self._source.leaf_id if isinstance(self._source, Record) else self._leaf_id
+        if isinstance(self._source, Record):
+            return self._source.leaf_id
+        return span[-1].id if (span := self._span()) else None
 
     def context(self) -> list[Message]:
         """The messages that a model would see."""
-        span = span_of(self._source.ancestry()) if isinstance(self._source, Record) else self._span
-        context = Context(Record({entry.id: entry for entry in span}, self.leaf_id))
+        span = self._source.span() if isinstance(self._source, Record) else self._span()
+        context = Context(span)
         context.close_calls()
         return list(context.snapshot())
 

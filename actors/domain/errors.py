@@ -39,6 +39,10 @@ class SessionError(AgentLoopError):
     """The session is busy or closed, or is not in the state that the call needs."""
 
 
+class UnknownEntry(AgentLoopError, ValueError):
+    """A record has no entry of the id that was given."""
+
+
 class RecordError(AgentLoopError):
     """A record cannot be read, locked or written."""
 

@@ -1,9 +1,10 @@
 """What users' handlers are given, and what they may return."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from inspect import iscoroutine
 from typing import ClassVar, Literal, get_args
 
+import msgspec
 from attrs import evolve, frozen
 
 from actors.domain.conversation.messages import (
@@ -58,19 +59,58 @@ BeforeCompactHook = Callable[
 ]
 
 
+_NONE = type(None)
+_EXTRA = (Mapping, _NONE)
+# The fields that the loop and the record rely on.
+_FIELDS: dict[type, dict[str, type | tuple[type, ...]]] = {
+    Text: {"text": str},
+    Thinking: {"text": str},
+    ToolCall: {"id": str, "name": str, "arguments": Mapping, "malformed": (str, _NONE)},
+    Opaque: {"format": str, "data": Mapping},
+    Usage: dict.fromkeys(("input", "output", "cache_read", "cache_write"), int),
+    AssistantMessage: {
+        "content": (tuple, list),
+        "provider": str,
+        "model": str,
+        "usage": Usage,
+        "extra": _EXTRA,
+        "error_message": (str, _NONE),
+        "original_error": (str, _NONE),
+        "response_model": (str, _NONE),
+        "error_status": (int, _NONE),
+        "retry_after": (int, float, _NONE),
+        "should_retry": (bool, _NONE),
+    },
+}
+
+
+def _mistyped(value: object) -> str | None:
+    for name, kinds in _FIELDS[type(value)].items():
+        if not isinstance(found := getattr(value, name), kinds):
+            return f"a {type(value).__name__} whose {name} is a {type(found).__name__}"
+    return None
+
+
 def flaw_of(message: object) -> str | None:
     """Why this cannot stand as a reply. Checked wherever users' code builds one."""
     if type(message) is not AssistantMessage:
         return f"a {type(message).__name__} where the role must stay assistant"
     if message.stop_reason not in _STOP_REASONS:
         return f"the stop reason {message.stop_reason!r}, which is not one of {_STOP_REASONS}"
-    if type(message.usage) is not Usage or not isinstance(message.error_message, str | None):
-        return "a message whose usage is not a Usage, or whose error_message is not a str"
-    if not isinstance(message.content, tuple | list):
-        return "a message whose content is not a tuple of blocks"
+    if flaw := _mistyped(message) or _mistyped(message.usage):
+        return flaw
+    free_form: list[object] = [message.extra]
     for block in message.content:
-        if type(block) not in (Text, Thinking, ToolCall, Opaque):
-            return f"a {type(block).__name__} where a Text, Thinking or ToolCall block belongs"
+        if not isinstance(block, Text | Thinking | ToolCall | Opaque) or type(block) not in _FIELDS:
+            return f"a {type(block).__name__} where a Text, Thinking, ToolCall or Opaque block belongs"
+        if flaw := _mistyped(block):
+            return flaw
+        free_form.append(block.data if isinstance(block, Opaque) else block.extra)
+        free_form.append(dict(block.arguments) if isinstance(block, ToolCall) else None)
+    try:
+        msgspec.json.encode(free_form)
+    except (TypeError, ValueError, RecursionError) as error:
+        return f"arguments or data that are not JSON ({error})"
     return None
 
 
@@ -78,7 +118,9 @@ def _call(handler: MessageEndHandler, event: MessageEndEvent) -> AssistantMessag
     blamed = f"The message_end handler {name_of(handler)}"
     try:
         result: object = handler(event)
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise HandlerError(f"{blamed} raised {type(error).__name__}: {error}. {_FIX}") from error
     if result is None:
         return event.message

@@ -28,6 +28,10 @@ class Compaction:
     reserve_tokens: int | None = field(default=None, validator=optional(ge(0)))
     keep_recent_tokens: int | None = field(default=None, validator=optional(ge(0)))
     instructions: str = ""
+    # Mask old tool traffic before the window asks for it, because every turn pays for it again.
+    save_early: bool = field(default=True, converter=bool)
+    # Offer the tool `recall`. None offers it only in a session that has tools.
+    recall: bool | None = None
 
 
 @frozen(kw_only=True)

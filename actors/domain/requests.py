@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 from attrs import field, frozen
 from attrs.validators import gt, instance_of
@@ -34,26 +34,29 @@ class ToolSpec:
     parameters: Mapping[str, Any]  # a JSON Schema
 
 
-class Messages(Sequence[Message]):
+T = TypeVar("T")
+
+
+class Prefix(Sequence[T]):
     """A snapshot of a list that only grows. Taking one costs the same however long the conversation is."""
 
     __slots__ = ("_length", "_list")
 
-    def __init__(self, messages: list[Message]) -> None:
-        self._list = messages
-        self._length = len(messages)
+    def __init__(self, items: list[T]) -> None:
+        self._list = items
+        self._length = len(items)
 
     def __len__(self) -> int:
         return self._length
 
-    def __iter__(self) -> Iterator[Message]:
+    def __iter__(self) -> Iterator[T]:
         return islice(self._list, self._length)
 
     @overload
-    def __getitem__(self, index: int) -> Message: ...
+    def __getitem__(self, index: int) -> T: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Message]: ...
-    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: int | slice) -> T | list[T]:
         if isinstance(index, slice):
             return [self._list[position] for position in range(self._length)[index]]
         return self._list[range(self._length)[index]]
@@ -64,9 +67,13 @@ class Messages(Sequence[Message]):
     def __repr__(self) -> str:
         return repr(list(self))
 
-    def continues(self, earlier: "Messages") -> bool:
+    def continues(self, earlier: "Prefix[T]") -> bool:
         """Whether this is `earlier` with more at the end, so that work done on `earlier` still holds."""
         return self._list is earlier._list and self._length >= earlier._length
+
+
+class Messages(Prefix[Message]):
+    __slots__ = ()
 
 
 @frozen
@@ -83,6 +90,8 @@ class Request:
     output_schema: Mapping[str, Any] | None = None
     # The plainer form that this server needs. Its changes to the messages have been made already.
     shape: Shape = ORIGINAL
+    # This many messages at the start will outlast the next change to the past, so a cache should keep them apart.
+    settled: int = 0
 
 
 @frozen

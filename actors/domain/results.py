@@ -21,6 +21,24 @@ class Failure:
 
 
 @frozen
+class Finish:
+    outcome: Outcome
+    failure: Failure | None = None
+
+    @property
+    def has_answer(self) -> bool:
+        return self.outcome in ("answered", "truncated")
+
+
+ANSWERED, TRUNCATED, ABORTED, PAUSED = (
+    Finish("answered"),
+    Finish("truncated"),
+    Finish("aborted"),
+    Finish("paused"),
+)
+
+
+@frozen
 class PromptResult:
     outcome: Outcome
     # The last reply, if any request was made.
@@ -47,6 +65,6 @@ class CompactionResult:
     outcome: Literal["compacted", "failed", "cancelled", "aborted"]
     tokens_before: int
     tokens_after: int
-    # None when clipping, or a smaller output cap, was the whole repair.
+    # The notes that were written. None when edits, or a smaller output cap, were the whole repair.
     summary: str | None = None
     error: str | None = None

@@ -15,11 +15,11 @@ from actors.domain.results import PromptResult
 from agentloop.cli import UsageError, add_session_options, complain, positive
 from agentloop.cli.outputs import trace_logger
 from agentloop.errors import overflow_guard
+from agentloop.opening import open_session
 from agentloop.providers import anthropic_provider, openai_provider
 from agentloop.session import Session
 from agentloop.views.narration import explanation, recovery_line
 from agentloop.views.terminal import inert
-from agentloop.wiring import open_session
 
 
 class _Screen:

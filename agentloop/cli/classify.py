@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 import msgspec
 
 from actors.domain.classify import UNKNOWN
-from actors.domain.recovery.decisions import guard_advice
+from actors.domain.recovery.advice import guard_advice
 from agentloop.cli import UsageError
 from agentloop.errors import classify
 

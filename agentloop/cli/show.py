@@ -25,7 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _lines(record: Record, arguments: Namespace) -> Iterable[str]:
     if arguments.context:
         if arguments.json:
-            return [json.dumps([{"id": shown.entry_id, "text": shown.text} for shown in project(record)])]
+            return [
+                json.dumps([{"id": shown.entry_id, "text": shown.text} for shown in project(record.span())])
+            ]
         return listing.context(record)
     if arguments.entry is not None:
         if arguments.entry not in record:

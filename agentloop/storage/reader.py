@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from attrs import Factory, define
 
-from actors.domain.conversation.entries import WINDOW, Entry, Record, WindowEntry
+from actors.domain.conversation.entries import Entry, Record
 from actors.domain.errors import RecordError
 from agentloop.storage.decoding import decode_entry
 from agentloop.storage.lines import (
@@ -191,11 +191,4 @@ def load(path: Path) -> Loaded:
 
     found = survey(path, keep)
     entries = LazyEntries(stored, decode)
-    at = set(found.custom.get(WINDOW, ()))
-    learned = (
-        [entries[entry_id] for entry_id, offset in zip(stored, offsets, strict=True) if offset in at]
-        if at
-        else []
-    )
-    windows = tuple(entry for entry in learned if isinstance(entry, WindowEntry))
-    return Loaded(Record(entries, found.leaf_id, windows), found.has_header, found.torn_lines)
+    return Loaded(Record(entries, found.leaf_id), found.has_header, found.torn_lines)

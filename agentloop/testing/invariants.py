@@ -11,7 +11,7 @@ from actors.domain.conversation.entries import Entry, MessageEntry
 from actors.domain.conversation.messages import AssistantMessage, UserMessage
 from actors.domain.events import AgentSettled, CompactionStart, Event, MessageEnd
 from actors.domain.hooks import MessageEndEvent
-from actors.domain.recovery.decisions import judge_error
+from actors.domain.recovery.verdicts import judge_error
 from agentloop.session import Session
 from agentloop.testing.report import Check
 from agentloop.testing.scripted import ScriptedProvider

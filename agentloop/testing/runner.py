@@ -22,6 +22,7 @@ from actors.protocol import Tool
 from actors.provider import FunctionActor
 from actors.tracing import Logger
 from agentloop.errors import overflow_guard
+from agentloop.opening import open_session
 from agentloop.session import Session
 from agentloop.testing.clock import run_virtual
 from agentloop.testing.invariants import InvariantChecker
@@ -31,7 +32,6 @@ from agentloop.testing.scenario_format import Scenario, ScriptedTool, Step
 from agentloop.testing.script import to_data
 from agentloop.testing.scripted import ScriptedProvider
 from agentloop.tools import as_tools
-from agentloop.wiring import open_session
 
 
 class Parts(TypedDict, total=False):

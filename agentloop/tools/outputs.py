@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from actors.protocol import Output
+from actors.domain.answers import Output
 from agentloop.tools.coercion import coerced
 from agentloop.tools.schemas import Schema, adopt, spell_out
 from agentloop.tools.validation import Mismatch, goes_to_pydantic, validator_for

@@ -60,7 +60,7 @@ def tree(record: Record, full: bool = False) -> Iterator[str]:
 
 
 def context(record: Record) -> Iterator[str]:
-    for shown in project(record):
+    for shown in project(record.span()):
         if message := shown.message:
             yield f"{one_line(shown.entry_id)} {'summary' if shown.is_summary else message.role}"
             yield from in_full(

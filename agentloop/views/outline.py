@@ -61,7 +61,7 @@ def rows(record: Record) -> Iterator[Row]:
     branch = list(record.ancestry())
     current = {entry.id for entry in branch}
     edits = {entry.target_id: entry for entry in reversed(branch) if isinstance(entry, ContextEdit)}
-    shown = {row.entry_id for row in project(record)}
+    shown = {row.entry_id for row in project(record.span())}
 
     def fate(entry: Entry) -> tuple[State, Sequence[Part] | None]:
         if entry.id not in current:

@@ -40,7 +40,7 @@ def sight(record: Record, rows: Sequence[Row]) -> Iterator[Seen]:
     last = next((reply_of(row.entry) for row in reversed(rows) if row.request), None)
     reader = (last.provider, last.model) if last else None
     by_id = {row.entry.id: row for row in rows}
-    items = Context(record, reader).items()
+    items = Context(record.span(), reader).items()
     sent = with_notes([item.message for item in items], _shape(rows, reader))
     for item, message in zip(items, sent, strict=True):
         row = by_id.get(item.entry_id or "")
@@ -48,7 +48,7 @@ def sight(record: Record, rows: Sequence[Row]) -> Iterator[Seen]:
             yield Seen(describe_message(message), None, "not in the record")
         elif message.content != item.message.content:
             yield Seen(describe_message(message), row, "refused, so held back")
-        elif item.is_summary:
+        elif item.summary:
             yield Seen(
                 Description("repair", "Summary", "of what came before", [Part("text", "", message.text)]), row
             )

@@ -4,12 +4,12 @@ import json
 
 import attrs
 import pytest
+from actors.journal import Journal
+from actors.prompting import Prompting
 from support import CALL, DONE, ROOT, cli, saved, scenario, tokens
 
 import agentloop
 from actors.domain.events import AgentSettled
-from actors.journal import Journal
-from actors.prompting import Prompting
 
 CASE = scenario([{"text": "OK"}, CALL, {"text": "OK"}, CALL, DONE], [{"prompt": tokens(300), "times": 3}])
 

@@ -3,6 +3,7 @@
 from attrs import evolve, frozen
 
 from actors.domain.classify import Verdict
+from actors.domain.compaction import shares
 from actors.domain.compaction.clipping import image_bytes
 from actors.domain.compaction.sizing import USEFUL_REPLY, SizeEstimator
 from actors.domain.conversation.context import Item
@@ -25,15 +26,19 @@ class RepairInput:
     reason: CompactionReason
     items: tuple[Item, ...]
     preamble_weight: int
-    gauge: SizeEstimator
+    estimator: SizeEstimator
     max_tokens: int
     policy: Compaction
-    # The user messages of the running prompt that await an answer, and those that a reply has followed.
+    # The task and the user's messages that the model has yet to read; and those between, which it has read.
     pending: tuple[Item, ...] = ()
-    answered: tuple[Item, ...] = ()
+    seen: tuple[Item, ...] = ()
     rejection: Rejection | None = None
     # The provider has shown that it takes the pending prompt by itself.
     prompt_accepted: bool = False
+    # The entries that an earlier repair has edited.
+    edited: frozenset[str] = frozenset()
+    # Whether the model will have the tool `recall` once something has left the context.
+    recall: bool = False
 
     @property
     def weight(self) -> int:
@@ -41,7 +46,16 @@ class RepairInput:
 
     @property
     def size(self) -> int:
-        return self.gauge.size(self.weight)
+        return self.estimator.size(self.weight)
+
+    @property
+    def usable(self) -> float:
+        """The weight that a conversation can reach before it is compacted."""
+        density = self.estimator.density
+        return (
+            shares.threshold(self.estimator.window, self.preamble_weight * density, self.policy) / density
+            - self.preamble_weight
+        )
 
     @property
     def is_bare(self) -> bool:
@@ -52,7 +66,7 @@ class RepairInput:
     @property
     def is_stuck(self) -> bool:
         """Whether the conversation cannot go on without a repair."""
-        return self.reason == "overflow" or self.size + USEFUL_REPLY >= self.gauge.window
+        return self.reason == "overflow" or self.size + USEFUL_REPLY >= self.estimator.window
 
     def images_caused(self, verdict: Verdict) -> bool:
         """Whether images are most of a request that had too many bytes. That says nothing of the window."""
@@ -62,23 +76,23 @@ class RepairInput:
     def after_overflow(
         self, entry_id: str, reply: AssistantMessage, verdict: Verdict, cap: int
     ) -> "RepairInput":
-        """The situation once the attempt `entry_id` is set aside and its lesson is learned."""
+        """The inputs once the attempt `entry_id` is set aside and its lesson is learned."""
         before = evolve(self, items=tuple(item for item in self.items if item.entry_id != entry_id))
         if reply.stop_reason == "length":
             # A provider with a lower output cap of its own stops early too, so this teaches no window.
             return evolve(before, rejection=Rejection(verdict, cap, before.size + reply.usage.output))
-        gauge = self.gauge
+        estimator = self.estimator
         if not self.images_caused(verdict):
-            gauge = gauge.after_rejection(self.weight, cap, verdict, self.is_bare)
-        return evolve(before, gauge=gauge, rejection=Rejection(verdict, cap))
+            estimator = estimator.after_rejection(self.weight, cap, verdict, self.is_bare)
+        return evolve(before, estimator=estimator, rejection=Rejection(verdict, cap))
 
     def after_probe(self, usage: Usage, cap: int, rejection: Verdict | None) -> "RepairInput":
-        """The situation once the pending prompt has been sent by itself."""
-        gauge, weight = self.gauge, self.preamble_weight + sum(item.weight for item in self.pending)
-        alone = gauge.anchored_at(0, 0)
+        """The inputs once the pending prompt has been sent by itself."""
+        estimator, weight = self.estimator, self.preamble_weight + sum(item.weight for item in self.pending)
+        alone = estimator.anchored_at(0, 0)
         if rejection:
             alone = alone.after_rejection(weight, cap, rejection)
-            return evolve(self, gauge=evolve(gauge, density=alone.density, ceiling=alone.ceiling))
+            return evolve(self, estimator=evolve(estimator, density=alone.density, ceiling=alone.ceiling))
         alone = alone.after_reply(weight, usage).unanchored(weight)
-        gauge = evolve(gauge, density=alone.density, window=alone.window, accepted=alone.accepted)
-        return evolve(self, gauge=gauge, prompt_accepted=True)
+        estimator = evolve(estimator, density=alone.density, window=alone.window, accepted=alone.accepted)
+        return evolve(self, estimator=estimator, prompt_accepted=True)

@@ -3,61 +3,54 @@
 1. A prompt that cannot fit by itself is refused, and costs no history. In doubt, the provider is asked.
 2. Old images go first, and results that take over half the room are clipped. That may be the whole repair.
 3. Otherwise older history is summarised. The cut falls between groups, so a call stays with its results.
+   The summary carries the user's words and the names met, and old results in the tail are masked.
 4. A pending prompt that the cut passes is copied into the summary word for word. A summary cannot hold an
    image, so a prompt with one stays in its place, and what follows it is omitted instead.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
-from attrs import evolve, frozen
+from attrs import evolve
 
-from actors.domain.compaction import shares
-from actors.domain.compaction.clipping import clip, fair_share, image_bytes, without_images
+from actors.domain.compaction import masking, shares
+from actors.domain.compaction.carrying import carry
+from actors.domain.compaction.clipping import clip, fair_share, how_to_recall, image_bytes, without_images
 from actors.domain.compaction.inputs import Rejection, RepairInput
-from actors.domain.compaction.sizing import SMALLEST_GUESS, USEFUL_REPLY, weigh
+from actors.domain.compaction.plans import Edit, NeverFits, Plan, TryPromptAlone
+from actors.domain.compaction.sizing import SMALLEST_GUESS, USEFUL_REPLY, weigh, weigh_text
 from actors.domain.conversation.context import Item
 from actors.domain.conversation.messages import Content, ToolResultMessage
 from actors.domain.results import Failure
 
+# Weight. A clip must hold its note, and a few words on either side.
 SMALLEST_CLIP = 48
+# A prompt, a system prompt or one reply's results are large when they take this share of the room.
+LARGE_SHARE = 1 / 2
+# After a rejection, results are also clipped to this share of the context: the window may be below our guess.
+REJECTED_RESULTS_SHARE = 1 / 3
+# Clipping is the whole answer to a rejection only if it leaves no more than this share. There is no second try.
+CLIPPED_ENOUGH = 3 / 4
+# However small the context is, its tail keeps at most this share of it, so that a compaction frees most.
+TAIL_SHARE = 1 / 4
+# Of the room that the prompt and the summary leave: the tail's share, and the share of results not yet read.
+TAIL_FREE_SHARE, UNREAD_FREE_SHARE = 1 / 2, 0.9
+# Of the room beside the pending prompt: the share of that prompt's other messages, such as steering.
+STEERING_SHARE = 1 / 4
+# Of the room that is left after all of those: the share of the user's earlier words and of names.
+CARRIED_SHARE = 1 / 2
+# A compaction costs a request, detail and the prompt cache, so a gain under this share of the context can wait.
+SMALLEST_GAIN = 1 / 8
+# No text has this many characters a token, twice the usual, once its indentation is taken out.
+MOST_CHARACTERS_PER_TOKEN = 8
+# A cut reply is worth repeating only with a cap this many times larger.
+ROOMIER_CAP = 2
+# With no size known to work, a plan leaves the pending prompt at least this much room.
+SMALLEST_ROOM = SMALLEST_GUESS / 2
 
 
-@frozen
-class Edit:
-    target_id: str
-    content: Content
-    reason: str
-
-
-@frozen
-class Plan:
-    """With no edits and nothing replaced, the repair is the request's new output cap."""
-
-    edits: tuple[Edit, ...] = ()
-    replaced: tuple[Item, ...] = ()
-    pinned: tuple[Item, ...] = ()
-    first_kept_id: str | None = None
-    # Summarised entries that lie after the first kept one.
-    omitted: tuple[str, ...] = ()
-    summary_tokens: int = 0
-    # The size of the result, less its summary.
-    kept_tokens: float = 0
-
-
-@frozen
-class TryPromptAlone:
-    """The prompt may not fit by itself. Send it alone before any history is given up for it."""
-
-
-@frozen
-class NeverFits:
-    omit: tuple[str, ...]
-    failure: Failure
-
-
-@frozen
-class _Sized:
+class _Sized(NamedTuple):
     item: Item
     tokens: float
     edit: Edit | None = None
@@ -65,7 +58,7 @@ class _Sized:
     def edited(self, content: Content, reason: str) -> "_Sized":
         if self.item.entry_id is None:
             return self
-        item = evolve(self.item, message=evolve(self.item.message, content=content), weight=weigh(content))
+        item = self.item._replace(message=evolve(self.item.message, content=content), weight=weigh(content))
         tokens = self.tokens * item.weight / self.item.weight
         return _Sized(item, tokens, Edit(self.item.entry_id, content, reason))
 
@@ -79,64 +72,69 @@ def _groups(sized: list[_Sized]) -> list[list[_Sized]]:
     return [sized[start:end] for start, end in pairwise([*starts, len(sized)])]
 
 
-def _clip_results(group: list[_Sized], budget: float) -> list[_Sized]:
+def _clip_results(group: list[_Sized], budget: float, recall: bool) -> list[_Sized]:
     call, *results = group
+    if not results:
+        return group
     share = fair_share([result.tokens for result in results], budget)
     for at, result in enumerate(results):
         weight = max(SMALLEST_CLIP, int(min(share / result.tokens, 1) * result.item.weight))
         if weight < result.item.weight:
-            results[at] = result.edited(clip(result.item.message.content, weight), "too large for the window")
+            hint = how_to_recall(result.item.entry_id, recall)
+            results[at] = result.edited(
+                clip(result.item.message.content, weight, hint), "too large for the window"
+            )
     return [call, *results]
 
 
 class _Planner:
-    def __init__(self, situation: RepairInput) -> None:
-        self.situation = situation
-        self.gauge = gauge = situation.gauge
-        self.preamble, *sizes = gauge.sizes([situation.preamble_weight, *(i.weight for i in situation.items)])
-        self.sized = list(map(_Sized, situation.items, sizes))
-        self.pending_ids = {item.entry_id for item in situation.pending}
+    def __init__(self, inputs: RepairInput) -> None:
+        self.inputs = inputs
+        self.estimator = estimator = inputs.estimator
+        self.preamble, *sizes = estimator.sizes([inputs.preamble_weight, *(i.weight for i in inputs.items)])
+        self.sized = list(map(_Sized, inputs.items, sizes))
+        self.pending_ids = {item.entry_id for item in inputs.pending}
         self.tokens_by_id = {part.item.entry_id: part.tokens for part in self.sized}
-        self.core = self.preamble + self.tokens_of(situation.pending)
-        self.window = max(gauge.window, self.core + USEFUL_REPLY if situation.prompt_accepted else 0)
+        self.core = self.preamble + self.tokens_of(inputs.pending)
+        self.window = max(estimator.window, self.core + USEFUL_REPLY if inputs.prompt_accepted else 0)
 
     def tokens_of(self, items: Sequence[Item]) -> float:
-        return sum(self.tokens_by_id.get(i.entry_id, i.weight * self.gauge.density) for i in items)
+        return sum(self.tokens_by_id.get(i.entry_id, i.weight * self.estimator.density) for i in items)
 
     def plan(self) -> Plan | TryPromptAlone | NeverFits | None:
-        situation, rejection = self.situation, self.situation.rejection
-        if situation.pending and not situation.prompt_accepted and self._surely_too_large():
+        inputs, rejection = self.inputs, self.inputs.rejection
+        if inputs.pending and not inputs.prompt_accepted and self._surely_too_large():
             return self.never_fits()
-        if situation.is_bare:
+        if inputs.is_bare:
             return self._new_cap()
-        if rejection and situation.images_caused(rejection.verdict):
+        if rejection and inputs.images_caused(rejection.verdict):
             if self._drop_images():
                 return self._edits_only()
-            if not situation.prompt_accepted:
+            if not inputs.prompt_accepted:
                 return TryPromptAlone()
-        if situation.pending and self.core > self.window:
+        if inputs.pending and self.core > self.window:
             return TryPromptAlone()
         if rejection and self._only_cap_was_wrong(rejection):
-            return Plan(kept_tokens=situation.size)
+            return Plan(kept_tokens=inputs.size)
         plan = self._shrink()
         return TryPromptAlone() if plan and plan.replaced and self._prompt_is_untried() else plan
 
     def never_fits(self) -> NeverFits:
-        situation, preamble = self.situation, round(self.preamble)
-        limit = min(self.gauge.ceiling, round(self.core) - 1)
-        bound = "the window is" if limit == self.gauge.ceiling else "the provider takes at most"
+        inputs, preamble = self.inputs, round(self.preamble)
+        limit = min(self.estimator.ceiling, round(self.core) - 1)
+        bound = "the window is" if limit == self.estimator.ceiling else "the provider takes at most"
         window, needed = f"{bound} {limit:,}", f"{self.core:,.0f} tokens"
         # The largest goes first, and the rest stay if they then fit.
         omit, size = [], self.core
-        for item in sorted(situation.pending, key=lambda item: -item.weight):
+        for item in sorted(inputs.pending, key=lambda item: -item.weight):
             if size > limit and item.entry_id in self.tokens_by_id:
                 omit.append(str(item.entry_id))
                 size -= self.tokens_of([item])
         advice = "Send it in smaller parts. It is left out of the context, so the conversation can go on."
-        if situation.rejection and situation.images_caused(situation.rejection.verdict):
-            images = sum(image_bytes(item.message.content) for item in situation.pending)
+        if inputs.rejection and inputs.images_caused(inputs.rejection.verdict):
+            images = sum(image_bytes(item.message.content) for item in inputs.pending)
             error = f"The prompt's images take {images:,} bytes, which is more than the provider takes."
-        elif preamble > self.core / 2:
+        elif preamble > self.core * LARGE_SHARE:
             error = f"The system prompt and tools take about {preamble:,} of {needed}, and {window}."
             advice = "Shorten the system prompt, offer fewer tools, or use a model with a larger window."
         else:
@@ -145,37 +143,36 @@ class _Planner:
 
     def _prompt_is_untried(self) -> bool:
         """It takes most of a window that may have been declared too large, and nothing its size has passed."""
-        large = self.core - self.preamble > (self.window - self.preamble) / 2
+        large = self.core - self.preamble > (self.window - self.preamble) * LARGE_SHARE
         return (
-            bool(self.situation.pending)
+            bool(self.inputs.pending)
             and large
-            and self.core > self.gauge.accepted
-            and not self.situation.prompt_accepted
+            and self.core > self.estimator.accepted
+            and not self.inputs.prompt_accepted
         )
 
     def _surely_too_large(self) -> bool:
-        """Even at eight characters a token, twice what text usually has, and with indentation free."""
-        most = self.gauge.ceiling * 8 / min(self.gauge.density, 1)
-        texts = [item.message.text for item in self.situation.pending]
+        most = self.estimator.ceiling * MOST_CHARACTERS_PER_TOKEN / min(self.estimator.density, 1)
+        texts = [item.message.text for item in self.inputs.pending]
         return sum(len(text) - 2 * text.count("  ") for text in texts) > most
 
     def _new_cap(self) -> Plan | NeverFits | None:
         """With nothing to summarise, only another output cap can change the outcome."""
-        situation, rejection = self.situation, self.situation.rejection
+        inputs, rejection = self.inputs, self.inputs.rejection
         if rejection is None:
             return None
-        cap = self.gauge.output_cap(situation.size, situation.max_tokens)
+        cap = self.estimator.output_cap(inputs.size, inputs.max_tokens)
         if rejection.filled is not None:
-            return Plan(kept_tokens=situation.size) if cap > 2 * rejection.cap else None
+            return Plan(kept_tokens=inputs.size) if cap > ROOMIER_CAP * rejection.cap else None
         was_roomy = rejection.cap > max(cap, USEFUL_REPLY)
-        helps = was_roomy and self.core < self.gauge.ceiling and not rejection.verdict.in_bytes
-        return Plan(kept_tokens=situation.size) if helps else self.never_fits()
+        helps = was_roomy and self.core < self.estimator.ceiling and not rejection.verdict.in_bytes
+        return Plan(kept_tokens=inputs.size) if helps else self.never_fits()
 
     def _only_cap_was_wrong(self, rejection: Rejection) -> bool:
-        situation, limit = self.situation, rejection.verdict.limit
-        fits = situation.size <= shares.threshold(self.gauge.window, self.preamble, situation.policy)
+        inputs, limit = self.inputs, rejection.verdict.limit
+        fits = inputs.size <= shares.threshold(self.estimator.window, self.preamble, inputs.policy)
         return bool(
-            limit and fits and self.gauge.blames_cap(situation.weight, rejection.cap, rejection.verdict)
+            limit and fits and self.estimator.blames_cap(inputs.weight, rejection.cap, rejection.verdict)
         )
 
     def _drop_images(self) -> bool:
@@ -186,12 +183,24 @@ class _Planner:
             for at, part in enumerate(self.sized)
             if image_bytes(part.item.message.content) and part.item.entry_id not in self.pending_ids
         ]
-        in_bytes = self.situation.rejection and self.situation.rejection.verdict.in_bytes
+        in_bytes = self.inputs.rejection and self.inputs.rejection.verdict.in_bytes
         dropped = [at for at in holders if at < newest] or (holders if in_bytes else [])
         for at in dropped:
-            content = without_images(self.sized[at].item.message.content)
+            item = self.sized[at].item
+            content = without_images(item.message.content, how_to_recall(item.entry_id, self.inputs.recall))
             self.sized[at] = self.sized[at].edited(content, "its images are left out")
         return bool(dropped)
+
+    def save(self, positions: Sequence[int]) -> Plan | None:
+        self._mask(positions)
+        plan = self._edits_only()
+        return plan if plan.edits else None
+
+    def _mask(self, positions: Sequence[int]) -> None:
+        for at, edit in masking.masks(
+            [part.item for part in self.sized], positions, self.inputs.recall
+        ).items():
+            self.sized[at] = self.sized[at].edited(edit.content, edit.reason)
 
     def _edits_only(self) -> Plan:
         edits = tuple(part.edit for part in self.sized if part.edit)
@@ -199,101 +208,127 @@ class _Planner:
 
     def _target(self) -> float:
         """The window to plan for. Recovery happens once, so in doubt it is a size that is known to work."""
-        gauge, rejection = self.gauge, self.situation.rejection
+        estimator, rejection = self.estimator, self.inputs.rejection
         if rejection and rejection.filled is not None:
             known = rejection.filled
-        elif gauge.window == gauge.ceiling and (not rejection or rejection.verdict.requested):
+        elif estimator.window == estimator.ceiling and (not rejection or rejection.verdict.requested):
             return self.window
         else:
-            known = gauge.accepted
-        return min(self.window, max(known, SMALLEST_GUESS, self.core + SMALLEST_GUESS / 2))
+            known = estimator.accepted
+        return min(self.window, max(known, SMALLEST_GUESS, self.core + SMALLEST_ROOM))
 
     def _shrink(self) -> Plan | None:
-        situation, target = self.situation, self._target()
+        inputs, target = self.inputs, self._target()
         before = _total(self.sized)
         # What an image costs varies tenfold between providers, so dropping some is never known to be enough.
-        dropped_images = situation.reason == "overflow" and self._drop_images()
-        results = (target - self.core) / 2
-        if situation.rejection:  # the window may be below the smallest that we guess
-            results = min(results, max(before / 3, USEFUL_REPLY))
-        groups = [_clip_results(group, results) for group in _groups(self.sized)]
+        dropped_images = inputs.reason == "overflow" and self._drop_images()
+        results = (target - self.core) * LARGE_SHARE
+        if inputs.rejection:
+            results = min(results, max(before * REJECTED_RESULTS_SHARE, USEFUL_REPLY))
+        groups = [_clip_results(group, results, inputs.recall) for group in _groups(self.sized)]
         self.sized = [part for group in groups for part in group]
         edits_only = self._edits_only()
-        threshold = shares.threshold(int(target), self.preamble, situation.policy)
-        enough = min(threshold, self.preamble + before * 0.75) if situation.rejection else threshold
-        may_suffice = edits_only.edits and not dropped_images and situation.reason != "manual"
+        threshold = shares.threshold(int(target), self.preamble, inputs.policy)
+        enough = min(threshold, self.preamble + before * CLIPPED_ENOUGH) if inputs.rejection else threshold
+        may_suffice = edits_only.edits and not dropped_images and inputs.reason != "manual"
         if may_suffice and edits_only.kept_tokens <= enough:
             return edits_only
 
-        usable = threshold - self.preamble
-        summary = shares.summary_budget(usable, target - self.core, situation.max_tokens)
-        prompt = self._prompt_to_keep((target - self.core) / 4)
-        free = target - self.preamble - self.tokens_of(prompt) - summary
-        # However small the context is, a compaction frees most of it.
-        tail = min(shares.tail_budget(usable, situation.policy), before / 4, free / 2)
-        cut = self._cut(groups, tail, free * 0.9)
-        plan = self._summarising(cut, prompt, summary)
+        plan = self._summarise(target, threshold - self.preamble, before, edits_only)
         gain = edits_only.kept_tokens - plan.kept_tokens
-        if situation.rejection and gain < 1 and not edits_only.edits:
-            return self._summarising(self._cut(groups, 0, 0), prompt, summary)
-        if situation.reason == "threshold" and not situation.is_stuck:
-            # Each compaction costs a request, detail and the prompt cache, so a small gain can wait.
-            gain -= min(self.sized[0].tokens, summary) if situation.items[0].is_summary else 0
-            gain -= before / 8
-        return plan if gain >= 1 else edits_only if edits_only.edits else None
+        if inputs.reason == "threshold" and not inputs.is_stuck:
+            earlier = inputs.items[0].summary  # whose notes the new ones only replace
+            gain -= (
+                min(weigh_text(earlier.notes) * self.estimator.density, plan.summary_tokens) if earlier else 0
+            )
+            gain -= before * SMALLEST_GAIN
+        if gain >= 1 or (inputs.rejection and not edits_only.edits):
+            return plan
+        return edits_only if edits_only.edits else None
 
-    def _cut(self, groups: list[list[_Sized]], tail: float, newest: float) -> int:
+    def _summarise(self, target: float, usable: float, before: float, edits_only: Plan) -> Plan:
+        inputs, unmasked = self.inputs, [part.item for part in self.sized]
+        if inputs.policy.save_early:  # the past changes anyway, so any gain is worth taking
+            self._mask(masking.old_traffic(unmasked, inputs.edited, inputs.usable, step=1))
+        notes = shares.summary_budget(usable, target - self.core, inputs.max_tokens)
+        prompt = self._prompt_to_keep((target - self.core) * STEERING_SHARE)
+        free = target - self.preamble - self.tokens_of(prompt) - notes
+        tail = min(shares.tail_budget(usable, inputs.policy), before * TAIL_SHARE, free * TAIL_FREE_SHARE)
+        plan = self._replace(unmasked[: self._cut(tail, free * UNREAD_FREE_SHARE)], prompt, notes, target)
+        if inputs.rejection and edits_only.kept_tokens - plan.kept_tokens < 1 and not edits_only.edits:
+            return self._replace(unmasked[: self._cut(0, 0)], prompt, notes, target)
+        return plan
+
+    def _cut(self, tail: float, newest: float) -> int:
         """Where the kept tail starts. What a model has yet to answer may exceed `tail`, up to `newest`."""
-        cut, kept, unanswered = len(self.sized), 0.0, bool(self.situation.pending)
-        for group in reversed(groups):
+        cut, kept, unanswered = len(self.sized), 0.0, bool(self.inputs.pending)
+        for group in reversed(_groups(self.sized)):
             is_pending = group[0].item.entry_id in self.pending_ids
             kept += _total(group)
             if unanswered and is_pending:
                 newest += _total(group)
-            elif group[0].item.is_summary or kept > (max(tail, newest) if unanswered and group[1:] else tail):
+            elif group[0].item.summary or kept > (max(tail, newest) if unanswered and group[1:] else tail):
                 break
             unanswered &= is_pending
             cut -= len(group)
         return cut
 
     def _prompt_to_keep(self, spare: float) -> tuple[Item, ...]:
-        """What awaits an answer, and as many of this prompt's other messages as fit in `spare`, newest first."""
-        prompt = list(self.situation.pending)
-        for item in reversed(self.situation.answered if prompt else ()):
+        """What awaits an answer, and as much of the newest steering as fits in `spare`, in order."""
+        prompt = list(self.inputs.pending)
+        for item in reversed(self.inputs.seen):
             if (tokens := self.tokens_of([item])) <= spare:
                 prompt.append(item)
                 spare -= tokens
-        return tuple(sorted(prompt, key=lambda item: str(item.entry_id)))  # one session's ids only rise
+        task, *later = self.inputs.pending or [None]
+        return (task, *prompt[: len(later) : -1], *later) if task else ()
 
-    def _summarising(self, cut: int, prompt: tuple[Item, ...], summary_tokens: int) -> Plan:
-        replaced = [part.item for part in self.sized[:cut]]
+    def _replace(self, replaced: list[Item], prompt: tuple[Item, ...], notes: int, target: float) -> Plan:
         in_place = [
             at
             for at, item in enumerate(replaced)
             if item.entry_id in self.pending_ids and image_bytes(item.message.content)
         ]
-        kept = [self.sized[at] for at in in_place] + self.sized[cut:]
+        kept = [self.sized[at] for at in in_place] + self.sized[len(replaced) :]
         kept_ids = {part.item.entry_id for part in kept}
         passed = replaced[in_place[0] :] if in_place else []
-        pinned = tuple(item for item in prompt if item.entry_id not in kept_ids)
+        pinned = [item for item in prompt if item.entry_id not in kept_ids]
+        kept_tokens = self.preamble + _total(kept) + self.tokens_of(pinned)
+        # The denser of two estimates, since words that do not fit would spoil the one repair.
+        density = max(
+            self.estimator.density, _total(self.sized) / sum(part.item.weight for part in self.sized)
+        )
+        spare = (target - kept_tokens - notes) * CARRIED_SHARE
+        gone = [item for item in replaced if item.entry_id not in kept_ids]
+        carried = carry(gone, pinned, target / density, spare / density)
+        optional = weigh_text(evolve(carried, unanswered=()).render()[0])
         return Plan(
             edits=tuple(part.edit for part in kept if part.edit),
             replaced=tuple(replaced),
-            pinned=pinned,
+            carried=carried,
             first_kept_id=kept[0].item.entry_id if kept else None,
             omitted=tuple(
                 item.entry_id for item in passed if item.entry_id and item.entry_id not in kept_ids
             ),
-            summary_tokens=summary_tokens,
-            kept_tokens=self.preamble + _total(kept) + self.tokens_of(pinned),
+            summary_tokens=notes,
+            kept_tokens=kept_tokens + optional * density,
         )
 
 
-def plan_repair(situation: RepairInput) -> Plan | TryPromptAlone | NeverFits | None:
+def plan_saving(inputs: RepairInput, share_of_step: float) -> Plan | None:
+    """Masks alone, if they gain that share of a step."""
+    if inputs.usable < masking.SMALLEST_ROOM:
+        return None
+    step = masking.step_for(inputs.weight, inputs.usable) * share_of_step
+    positions = masking.old_traffic(inputs.items, inputs.edited, inputs.usable, step)
+    return _Planner(inputs).save(positions) if positions else None
+
+
+def plan_repair(inputs: RepairInput) -> Plan | TryPromptAlone | NeverFits | None:
     """None when there is nothing worth doing."""
-    return _Planner(situation).plan()
+    return _Planner(inputs).plan()
 
 
-def refuse_prompt(situation: RepairInput) -> NeverFits:
+def refuse_prompt(inputs: RepairInput) -> NeverFits:
     """For when the provider has rejected the prompt by itself."""
-    return _Planner(situation).never_fits()
+    return _Planner(inputs).never_fits()

@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 from attrs import evolve
 
+from actors.domain.classify import excerpt
 from actors.domain.conversation.messages import (
+    NO_USAGE,
     AssistantMessage,
     Block,
     Content,
@@ -15,10 +17,14 @@ from actors.domain.conversation.messages import (
     Text,
     Thinking,
     ToolCall,
+    Usage,
     UserMessage,
 )
 
+# Far deeper than any real arguments, and well within what JSON readers take.
 MAX_ARGUMENT_DEPTH = 100
+# No request has this many tokens. A larger figure is noise, which JSON readers may refuse.
+MAX_COUNT = 10**15
 EMPTY_REPLY = "The model sent an empty reply."
 NO_OUTPUT = (Text("(no output)"),)
 
@@ -103,15 +109,31 @@ def says_something(content: Content) -> bool:
     return not {Text, ToolCall}.isdisjoint(map(type, content))
 
 
+def is_sendable(reply: AssistantMessage) -> bool:
+    """Whether a reply goes back to the model. A paused one may hold nothing but the server's own blocks."""
+    return not reply.failed and (
+        says_something(reply.content) or (reply.stop_reason == "pause" and bool(reply.content))
+    )
+
+
+def _counted(usage: Usage) -> Usage:
+    counts = usage.input, usage.output, usage.cache_read, usage.cache_write
+    if all(0 <= count <= MAX_COUNT for count in counts):
+        return usage
+    return Usage(*[count if 0 <= count <= MAX_COUNT else 0 for count in counts])
+
+
 def clean_reply(message: AssistantMessage) -> AssistantMessage:
     content = clean_content(message.content)
     if content != message.content:
         message = evolve(message, content=content)
+    if message.usage is not NO_USAGE and (usage := _counted(message.usage)) is not message.usage:
+        message = evolve(message, usage=usage)
     if message.stop_reason == "error":
-        original = message.original_error and well_formed(message.original_error)
+        original = message.original_error and excerpt(well_formed(message.original_error))
         return evolve(
-            message, error_message=well_formed(message.error_message or ""), original_error=original
+            message, error_message=excerpt(well_formed(message.error_message or "")), original_error=original
         )
-    if message.stop_reason in ("stop", "toolUse") and not says_something(content):
+    if message.stop_reason in ("stop", "toolUse", "pause") and not is_sendable(message):
         return evolve(message, stop_reason="error", error_message=EMPTY_REPLY)
     return message

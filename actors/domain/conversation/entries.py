@@ -7,7 +7,7 @@ that holds them, so branching from before one undoes it.
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from actors.domain.conversation.messages import NO_USAGE, Content, Message, Usage
 
@@ -94,10 +94,18 @@ CALLS = "agentloop.calls"  # reply (an entry id); started, waiting and pending (
 
 
 def span_of(ancestry: Iterable[Entry]) -> list[Entry]:
-    """The entries that a context is built from, oldest first. `ancestry` is read no further than is needed."""
+    """The entries that a context is built from, oldest first. `ancestry` is read no further than is needed.
+
+    A message that an edit replaces is left empty, so that a span takes no more memory than its context.
+    """
+    edited: set[str] = set()
     span: list[Entry] = []
     compaction, after = None, 0
     for entry in ancestry:
+        if type(entry) is ContextEdit:
+            edited.add(entry.target_id)
+        elif entry.id in edited and type(entry) is MessageEntry and entry.message.content:
+            entry = evolve(entry, message=evolve(entry.message, content=()))
         span.append(entry)
         if compaction is None and type(entry) is CompactionEntry:
             compaction, after = entry, len(span)
@@ -114,12 +122,10 @@ class Record:
         self,
         entries: MutableMapping[str, Entry] | None = None,
         leaf_id: str | None = None,
-        windows: tuple[WindowEntry, ...] = (),
     ) -> None:
         # A mapping in order of arrival, so that a reader may decode each entry only when it is needed.
         self._entries = {} if entries is None else entries
         self._last_number = len(self._entries)
-        self.windows = windows
         self.leaf_id = leaf_id
 
     def __len__(self) -> int:
@@ -148,3 +154,6 @@ class Record:
             entry = self._entries[entry_id]
             yield entry
             entry_id = entry.parent_id
+
+    def span(self, leaf_id: str | None = None) -> list[Entry]:
+        return span_of(self.ancestry(leaf_id))

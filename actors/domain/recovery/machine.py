@@ -12,6 +12,8 @@ The session, the compactor and the proxy each make an attempt, call `step`, and 
 | anything else                                | `Stop`                                               |
 """
 
+from typing import NamedTuple
+
 from attrs import evolve, frozen
 
 from actors.domain.classify import LONG_WAIT, Verdict
@@ -27,13 +29,15 @@ from actors.domain.results import Failure
 JITTER = 0.2
 
 
-@frozen
-class Attempt:
+class Attempt(NamedTuple):
     # As it was before its shape was applied.
     request: Request
     reply: AssistantMessage
     # None unless it failed.
     verdict: Verdict | None
+    # The position of the running prompt's first message, and the changes of shape that the provider honours.
+    prompt_at: int | None = None
+    wire_changes: frozenset[str] = frozenset()
 
 
 @frozen
@@ -95,8 +99,6 @@ def step(state: Recovery, attempt: Attempt, rules: Rules) -> tuple[Recovery, Act
     failure = advice.hopeless(attempt.reply, verdict)
     if verdict.fault == "unavailable":
         return _give_up(state, failure, rules)
-    if verdict.fault == "content":
-        return state, Stop(failure)
     return _reshape(state, attempt, verdict, failure) or (state, Stop(state.first_refusal or failure))
 
 
@@ -107,7 +109,7 @@ def _after_overflow(
         return state, Stop(advice.unrepaired(reply, "Compaction is switched off."))
     if state.compacted:
         return state, Stop(advice.unrepaired(reply, advice.OVERFLOWED_AGAIN))
-    return evolve(state, retries=0, compacted=True), Compact(verdict)
+    return Recovery(compacted=True, reshapes=state.reshapes[-1:]), Compact(verdict)
 
 
 def _after_transient(
@@ -137,7 +139,11 @@ def _delay(retries: int, stated: float | None, policy: Retry) -> float:
 def _reshape(
     state: Recovery, attempt: Attempt, verdict: Verdict, failure: Failure
 ) -> tuple[Recovery, Action] | None:
-    if (reshape := next_shape(attempt.request, attempt.reply, verdict, state.reshapes)) is None:
+    request, reply, _, prompt_at, wire_changes = attempt
+    reshape = next_shape(
+        request, reply, verdict, state.reshapes, prompt_at=prompt_at, wire_changes=wire_changes
+    )
+    if reshape is None:
         return None
     return evolve(
         state, reshapes=(*state.reshapes, reshape), first_refusal=state.first_refusal or failure

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Set
 
 from actors.domain import shape as wire
 from actors.domain.conversation.messages import Message, UserMessage
-from actors.domain.conversation.projection import SUMMARY_PREAMBLE
+from actors.domain.conversation.summary import PREAMBLE as SUMMARY_PREAMBLE
 from actors.domain.recovery.reshaping import changes as c
 from actors.domain.recovery.reshaping import cues
 from actors.domain.recovery.reshaping.case import Case, hiding, narrowly

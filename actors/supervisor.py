@@ -8,21 +8,31 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-import anyio
-
 from actors.channels import Inbox, Outbox
+from actors.client import GRACE
 from actors.domain.errors import ActorError, sole_exception
-from actors.exchange import GRACE
 from actors.tracing import Trace, TracedOutbox
 
 T = TypeVar("T")
 
 
-class Stage:
-    __slots__ = ("_all_ended", "_closing", "_inboxes", "_loop", "_tasks", "_trace", "on_failure")
+class _OnDemand:
+    __slots__ = ("_inbox", "_start")
 
-    def __init__(self, trace: Trace | None) -> None:
-        self.on_failure: Callable[[ActorError], None] | None = None
+    def __init__(self, start: Callable[[], Inbox[Any]]) -> None:
+        self._start = start
+        self._inbox: Inbox[Any] | None = None
+
+    def send(self, item: Any, /) -> None:
+        self._inbox = self._inbox or self._start()
+        self._inbox.send(item)
+
+
+class Supervisor:
+    __slots__ = ("_all_ended", "_closing", "_inboxes", "_loop", "_on_failure", "_tasks", "_trace")
+
+    def __init__(self, trace: Trace | None, on_failure: Callable[[ActorError], None]) -> None:
+        self._on_failure: Callable[[ActorError], None] | None = on_failure
         self._trace = trace
         self._loop = asyncio.get_running_loop()
         self._inboxes: list[Inbox[Any]] = []
@@ -44,6 +54,15 @@ class Stage:
         self._tasks.append(self._loop.create_task(run, name=name))
         self._tasks[-1].add_done_callback(self._ended)
 
+    def on_demand(self, name: str, run: Callable[[Inbox[T]], Coroutine[Any, Any, None]]) -> Outbox[T]:
+        """The way to an actor that starts when it is first sent something."""
+
+        def start() -> Inbox[T]:
+            self.start(name, run(inbox := self.inbox()))
+            return inbox
+
+        return _OnDemand(start)
+
     async def close(self) -> None:
         """Wait for the actors, once the session actor has been told to end."""
         self._closing = True
@@ -52,16 +71,14 @@ class Stage:
                 self._all_ended = self._loop.create_future()
                 deadline = self._loop.call_later(2 * GRACE, self._cancel)
                 try:
-                    # Even a cancelled caller lets the prompt in hand settle, so that its history is whole.
-                    with anyio.CancelScope(shield=True):
-                        await self._all_ended
+                    await self._all_ended
                 finally:
                     deadline.cancel()
         finally:
             self._cancel()
             for inbox in self._inboxes:
                 inbox.discard()
-            self.on_failure = None
+            self._on_failure = None
 
     def _cancel(self) -> None:
         for task in self._tasks:
@@ -81,8 +98,8 @@ class Stage:
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
-        if (failure := self._failure_of(task)) and self.on_failure:
-            self.on_failure(failure)
+        if (failure := self._failure_of(task)) and self._on_failure:
+            self._on_failure(failure)
         if self._tasks:
             # The first to end is the session actor, or one that failed. Either way the others follow.
             for inbox in self._inboxes:

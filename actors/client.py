@@ -7,16 +7,16 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from anyio import WouldBlock
 from attrs import evolve
 
 from actors.channels import CancelToken, Inbox
 from actors.domain.conversation.cleaning import clean_reply
+from actors.domain.conversation.context import wrote
 from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.errors import ActorError
 from actors.domain.events import MessageUpdate
 from actors.domain.requests import Request, RequestId
-from actors.protocol import Call, Endpoint, Overdue, Ping, Reviewed
+from actors.protocol import Call, Endpoint, Overdue, Ping, RequestObserver, Reviewed
 
 # Seconds that a provider gets to end a call that was cancelled.
 GRACE = 5.0
@@ -29,10 +29,27 @@ def stray(provider: str, item: object) -> ActorError:
     )
 
 
-class Exchange:
-    __slots__ = ("_call", "_inbox", "_last_life", "_loop", "_stall_timeout", "_timer")
+class Client:
+    __slots__ = (
+        "_call",
+        "_inbox",
+        "_last_life",
+        "_loop",
+        "_observer",
+        "_on_other",
+        "_stall_timeout",
+        "_timer",
+    )
 
-    def __init__(self, inbox: Inbox[Any], stall_timeout: float) -> None:
+    def __init__(
+        self,
+        inbox: Inbox[Any],
+        stall_timeout: float,
+        observer: RequestObserver | None,
+        on_other: Callable[[Any], None] | None = None,
+    ) -> None:
+        """`on_other` takes what arrives during a request and is no part of it."""
+        self._observer, self._on_other = observer, on_other
         self._inbox = inbox
         self._stall_timeout = stall_timeout
         self._loop = asyncio.get_running_loop()
@@ -52,26 +69,28 @@ class Exchange:
         if abort.cancelled:
             return Reviewed(request_id, AssistantMessage((), "aborted", provider.name, request.model))
         call = self._call = Call(request_id, request, CancelToken())
-        now, receive = self._loop.time, self._inbox.receive_nowait
+        now, inbox = self._loop.time, self._inbox
         if self._timer is None:
             self._set_timer(self._stall_timeout, self._look_for_stall)
         abort.on_cancel(self._cancel)
+        if self._observer:
+            self._observer.request_started(provider.name, request)
         provider.outbox.send(call)
         while True:
-            try:
-                item = receive()
-            except WouldBlock:
+            if not inbox.size:
                 self._last_life = now()
-                await self._inbox.wait()
-                continue
-            if item.request_id is not request_id and item.request_id != request_id:
+                await inbox.wait()
+            kind = type(item := inbox.receive_nowait())
+            if kind is not MessageUpdate and kind not in (Reviewed, Ping, Overdue) and self._on_other:
+                self._on_other(item)
+            elif item.request_id is not request_id and item.request_id != request_id:
                 raise stray(provider.name, item)
-            if type(item) is MessageUpdate:
+            elif kind is MessageUpdate:
                 if on_update and not abort.cancelled:
                     on_update(item)
-            elif type(item) is Reviewed:
+            elif kind is Reviewed:
                 break
-            elif type(item) is not Ping:
+            elif kind is not Ping:
                 raise ActorError(
                     f"The provider actor {provider.name!r} did not end {request_id} within {GRACE:g} s of its "
                     "cancellation. Work inside `with call.cancel.scope():`, and always send one End."
@@ -80,8 +99,11 @@ class Exchange:
         self._call = None
         if call.cancel.cancelled:
             self.close()
-        message = self._final(item.message, provider, call, abort)
-        return item if message is item.message else evolve(item, message=message)
+        end: Reviewed = item
+        message = self._final(end.message, provider, call, abort)
+        if self._observer:
+            self._observer.request_ended(message)
+        return end if message is end.message else evolve(end, message=message)
 
     def close(self) -> None:
         if self._timer is not None:
@@ -91,8 +113,13 @@ class Exchange:
     def _final(
         self, message: AssistantMessage, provider: Endpoint, call: Call, abort: CancelToken
     ) -> AssistantMessage:
-        if not (message.provider and message.model):
-            message = evolve(message, provider=provider.name, model=message.model or provider.model.name)
+        asked = call.request.model
+        if (message.provider, message.model) != (provider.name, asked) and not wrote(
+            (provider.name, asked), message
+        ):
+            # Whatever the server calls it, it is the model that was asked, and gets its own blocks back.
+            named = message.model if message.model not in ("", asked) else message.response_model
+            message = evolve(message, provider=provider.name, model=asked, response_model=named)
         if abort.cancelled:
             message = evolve(message, stop_reason="aborted", error_message=None)
         elif call.cancel.cancelled:

@@ -1,0 +1,33 @@
+"""Typed answers: what a model is told when its answer does not fit."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from attrs import frozen
+
+from actors.domain.conversation.cleaning import user_message
+from actors.domain.conversation.messages import UserMessage
+
+# A model that has been told twice what is wrong seldom gets it right later.
+MOST_ANSWERS = 3
+_COMPLAINT = "That answer does not fit the type that was asked for: "
+
+
+@frozen
+class Output:
+    """The type that a prompt's answer must have."""
+
+    schema: Mapping[str, Any]
+    # Raises ValueError, with a reason for the model to read.
+    parse: Callable[[str], Any]
+
+
+def complaint(output: Output, reason: str) -> UserMessage:
+    # The schema is repeated, because a provider is free to ignore the request's.
+    schema = msgspec.json.encode(output.schema).decode()
+    return user_message(f"{_COMPLAINT}{reason}\nAnswer again, with only JSON of this schema: {schema}")
+
+
+def is_complaint(text: str) -> bool:
+    return text.startswith(_COMPLAINT)

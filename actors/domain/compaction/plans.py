@@ -1,0 +1,53 @@
+"""What the planner may answer."""
+
+from attrs import frozen
+
+from actors.domain.conversation.context import Item
+from actors.domain.conversation.messages import Content, Usage
+from actors.domain.conversation.summary import NO_SUMMARY, Summary
+from actors.domain.results import Failure
+
+
+@frozen
+class Edit:
+    target_id: str
+    content: Content
+    reason: str
+
+
+@frozen
+class Plan:
+    """With no edits and nothing replaced, the repair is the request's new output cap."""
+
+    edits: tuple[Edit, ...] = ()
+    # What the summary stands in for.
+    replaced: tuple[Item, ...] = ()
+    # The parts of the summary that no model writes.
+    carried: Summary = NO_SUMMARY
+    first_kept_id: str | None = None
+    # Summarised entries that lie after the first kept one.
+    omitted: tuple[str, ...] = ()
+    summary_tokens: int = 0
+    # The size of the result, less the notes that are still to be written.
+    kept_tokens: float = 0
+
+
+@frozen
+class TryPromptAlone:
+    """The prompt may not fit by itself. Send it alone before any history is given up for it."""
+
+
+@frozen
+class NeverFits:
+    omit: tuple[str, ...]
+    failure: Failure
+
+
+@frozen
+class Repaired:
+    """A plan that has been carried out."""
+
+    plan: Plan
+    summary: Summary | None
+    usage: Usage
+    tokens_after: int

@@ -1,0 +1,74 @@
+"""The session's one inbox, the messages that wait their turn, and the events that go out."""
+
+from collections import deque
+from collections.abc import Callable
+
+from actors.channels import CancelToken, Inbox
+from actors.client import stray
+from actors.domain.conversation.messages import Message, UserMessage
+from actors.domain.errors import HandlerError, name_of
+from actors.domain.events import Event, MessageEnd, MessageStart
+from actors.protocol import CallEnded, Command, Enqueue, SessionInput, Subscriber
+
+
+class Mailbox:
+    __slots__ = ("_blamed", "commands", "enqueued", "follow_ups", "inbox", "steering")
+
+    def __init__(self, inbox: Inbox[SessionInput], blamed: str) -> None:
+        """`blamed` is the provider to name when a message arrives that nobody waits for."""
+        self.inbox = inbox
+        self._blamed = blamed
+        self.commands: list[Command] = []
+        self.steering: deque[UserMessage] = deque()
+        self.follow_ups: deque[UserMessage] = deque()
+        # How many of those have ever arrived.
+        self.enqueued = 0
+
+    def file(self, item: SessionInput) -> None:
+        """Put aside what the work in hand is not waiting for."""
+        if type(item) is Enqueue:
+            (self.steering if item.steers else self.follow_ups).append(item.message)
+            self.enqueued += 1
+        elif isinstance(item, Command):
+            self.commands.append(item)
+        elif type(item) is not CallEnded:  # which comes late only from a call that was given up
+            raise stray(self._blamed, item)
+
+    def collect(self) -> None:
+        """File all that has arrived. Do this before looking at a queue."""
+        while self.inbox.size:
+            self.file(self.inbox.receive_nowait())
+
+
+class Announcer:
+    """Tells subscribers what happens, without letting a broken one leave the history half written."""
+
+    __slots__ = ("_subscribers", "abort", "mistake")
+
+    def __init__(self, subscribers: Callable[[], tuple[Subscriber, ...]]) -> None:
+        self._subscribers = subscribers
+        # The first mistake in users' code aborts the work in hand, and is raised once that has settled.
+        self.abort: CancelToken | None = None
+        self.mistake: HandlerError | None = None
+
+    def emit(self, event: Event) -> None:
+        for subscriber in self._subscribers():
+            try:
+                subscriber(event)
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                mistake = HandlerError(
+                    f"The subscriber {name_of(subscriber)} raised {error!r} on {event.type}."
+                )
+                mistake.__cause__ = error
+                self.fail(mistake)
+
+    def recorded(self, message: Message, entry_id: str) -> None:
+        self.emit(MessageStart(message))
+        self.emit(MessageEnd(message, entry_id))
+
+    def fail(self, mistake: HandlerError) -> None:
+        self.mistake = self.mistake or mistake
+        if self.abort:
+            self.abort.cancel()
