@@ -29,6 +29,7 @@ for _ in range(3):
             sys.exit(print("\\x1b[1m" + text.replace(" each ", " \\x1b[0m|\\n| each ")))
     except urllib.error.HTTPError as error:
         if error.code == 401:
+            error.add_note("While asking.")
             raise
         prompt = prompt[:9] if error.code == 400 else prompt
         time.sleep(int(error.headers.get("retry-after", 0)))

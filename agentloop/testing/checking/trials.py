@@ -18,6 +18,7 @@ TOO_OFTEN = 5
 WINDOW, REQUESTED = 8192, 9000
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_NAMED_ERROR = re.compile(r"[\w.]*(Error|Exception)\b")
 
 
 class Trial(NamedTuple):
@@ -99,8 +100,9 @@ def _waited(requests: Sequence[Received]) -> float | None:
 
 
 def last_words(run: Run) -> str:
-    lines = (run.errors.strip() or run.output.strip()).splitlines()
-    return _ESCAPES.sub("", lines[-1]).strip()[:200] if lines else "it printed nothing"
+    """A traceback may end with notes, and a runtime's with its version, so a named error comes first."""
+    lines = _ESCAPES.sub("", run.errors.strip() or run.output.strip()).splitlines() or ["it printed nothing"]
+    return next(filter(_NAMED_ERROR.match, reversed(lines)), lines[-1]).strip()[:200]
 
 
 def judge(fault: str, run: Run, answer: str) -> Finding:
