@@ -1,4 +1,4 @@
-"""Make a provider actor: of a function, or on an official SDK."""
+"""Make a provider actor: of a function, or for a server that speaks one of the wire formats."""
 
 from collections.abc import Callable, Mapping
 from inspect import iscoroutinefunction
@@ -7,7 +7,6 @@ from typing import Any, Literal
 from actors.domain.errors import name_of
 from actors.protocol import ProviderActor
 from actors.provider import FunctionActor, ProviderFunction
-from agentloop.extras import needs_extra
 
 
 def provider(name: str) -> Callable[[ProviderFunction], FunctionActor]:
@@ -26,6 +25,14 @@ def provider(name: str) -> Callable[[ProviderFunction], FunctionActor]:
     return decorate
 
 
+def _over_http(
+    format: str, name: str, base_url: str | None, api_key: str | None, client: Any, params: Mapping[str, Any] | None, cap_field: str | None = None
+) -> ProviderActor:
+    from agentloop.providers.http import HttpProvider  # so that `import agentloop` loads no codec
+
+    return HttpProvider(format, name, base_url, api_key, client, params or {}, cap_field)
+
+
 def openai_provider(
     *,
     base_url: str | None = None,
@@ -36,10 +43,19 @@ def openai_provider(
     cap_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens",
 ) -> ProviderActor:
     """OpenAI-compatible chat completions. `client` is an `AsyncOpenAI`; `params` join every request's body."""
-    with needs_extra("openai"):
-        from agentloop.providers.openai import ChatCompletions
+    return _over_http("chat", name, base_url, api_key, client, params, cap_field)
 
-    return ChatCompletions(name, base_url, api_key, client, params or {}, cap_field)
+
+def responses_provider(
+    *,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    client: Any = None,
+    params: Mapping[str, Any] | None = None,
+    name: str = "openai-responses",
+) -> ProviderActor:
+    """OpenAI's Responses. `client` is an `AsyncOpenAI`; `params` join every request's body."""
+    return _over_http("responses", name, base_url, api_key, client, params)
 
 
 def anthropic_provider(
@@ -51,7 +67,4 @@ def anthropic_provider(
     name: str = "anthropic",
 ) -> ProviderActor:
     """Anthropic messages. `client` is an `AsyncAnthropic`; `params` join every request's body."""
-    with needs_extra("anthropic"):
-        from agentloop.providers.anthropic import AnthropicMessages
-
-    return AnthropicMessages(name, base_url, api_key, client, params or {})
+    return _over_http("anthropic", name, base_url, api_key, client, params)

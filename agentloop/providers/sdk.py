@@ -1,127 +1,77 @@
-"""What the providers on official SDKs share: the client's life, liveness, errors and secrets."""
+"""The transport on an official SDK's client, which brings its own address, credentials and connections."""
 
-import re
-import time
-from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack
-from functools import partial
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 import anyio
-from attrs import field, frozen
 
-from actors.channels import Inbox, Outbox
-from actors.domain.classify import report_of
-from actors.domain.errors import ProviderError, sole_exception
-from actors.domain.requests import Request
-from actors.protocol import Call, ProviderOutput
-from actors.provider import FunctionActor, Reply
-from agentloop.providers.wire import PURPOSE_HEADER
+from actors.domain.errors import ProviderError
+from agentloop.providers.endpoints import shown
+from agentloop.providers.transport import Response, connection_headers
+from agentloop.wire.fields import loads
+from agentloop.wire.redaction import secrets_in_headers, secrets_in_url
+from agentloop.wire.sse import event
 
-# Local servers need no key, but the SDKs insist on one.
-NO_KEY = "not-needed"
-CONNECT_TIMEOUT = 10
-_KEPT_BYTES = 8192
-# A model's own text cannot match, because its quotes and line breaks are escaped.
-_ERROR_EVENT = re.compile(
-    r'''(?m)^(?:event: ?error|error:)|"error"\s*:\s*["{]|"(?:object|type)"\s*:\s*"error"'''
-)
-_SECRET_HEADER = re.compile("auth|key|token|secret", re.IGNORECASE)
+_CLOSE_SECONDS = 1
 
 
-def headers_for(client: Any, request: Request) -> dict[str, str]:
-    # llama-server closes a connection after a stream without saying so, and a request that reuses it at once
-    # is lost. Without TLS a new connection costs next to nothing.
-    reuse = {"Connection": "close"} if client.base_url.scheme == "http" else {}
-    return {PURPOSE_HEADER: request.purpose, **reuse}
-
-
-def _watch_bytes(response: Any, reply: Reply) -> bytearray:
-    """Ping on every chunk, and keep the end of the body: both SDKs drop what they do not recognise."""
-    read, tail = response.aiter_bytes, bytearray()
-
-    async def read_and_ping(*args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-        async for chunk in read(*args, **kwargs):
-            await reply.ping()
-            tail.extend(chunk[-_KEPT_BYTES:])
-            del tail[:-_KEPT_BYTES]
+async def _chunks(response: Any, stream: Any) -> AsyncGenerator[bytes, None]:
+    if stream is not None and "amazon.eventstream" in response.headers.get("content-type", ""):
+        async for decoded in stream:  # Bedrock's binary framing, which its own client decodes
+            yield event(decoded)
+        return
+    async with aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
             yield chunk
 
-    response.aiter_bytes = read_and_ping  # both SDKs read the body through this method
-    return tail
 
+class SdkClient:
+    def __init__(self, client: Any, path: str, sdk: Any) -> None:
+        self._client = client.with_options(max_retries=0)  # the loop alone retries
+        self._path, self._sdk = path, sdk
+        self._sent: Any = None
 
-def _error_in(tail: bytearray) -> str | None:
-    """The server's own words, when a stream that failed holds an error in a shape that the SDK passed over."""
-    events = re.split(r"\r?\n\r?\n", tail.decode(errors="replace"))
-    return next((event for event in reversed(events) if _ERROR_EVENT.search(event)), None)
+    @property
+    def secrets(self) -> set[str]:
+        """A client may get a new token for each request, so the last request is asked too."""
+        client = self._client
+        keys = [(name, getattr(client, name, None)) for name in ("api_key", "auth_token")]
+        headers, urls = [*keys, *client.default_headers.items()], [client.base_url]
+        if self._sent is not None:
+            headers, urls = [*headers, *self._sent.headers.items()], [*urls, self._sent.url]
+        texts = [(name, value) for name, value in headers if isinstance(value, str)]
+        return {*secrets_in_headers(texts), *(secret for url in urls for secret in secrets_in_url(str(url)))}
 
-
-def _without_secrets(text: str, client: Any) -> str:
-    headers = [value for name, value in client.default_headers.items() if _SECRET_HEADER.search(name)]
-    secrets = [getattr(client, name, None) for name in ("api_key", "auth_token")]
-    for secret in (*secrets, client.base_url.password, *headers):
-        # A server may echo a key without its "Bearer", and a repr without its stray line break.
-        for part in secret.split() if isinstance(secret, str) else ():
-            if len(part) >= 6:  # a placeholder such as "x" would erase the error's own words
-                text = text.replace(part, "[redacted]")
-    return text
-
-
-def _failure(error: BaseException, client: Any) -> ProviderError:
-    text, status, retry_after, _ = report_of(error, None, None, time.time())
-    if error.__cause__ and status is None:
-        url = client.base_url.copy_with(userinfo=b"", query=None)
-        text = f"{text} {error.__cause__!r} at {url}"
-    return ProviderError(_without_secrets(text, client), status, retry_after)
-
-
-@frozen(eq=False)
-class SdkProvider(ABC):
-    name: str
-    base_url: str | None = field(repr=False)
-    api_key: str | None = field(repr=False)
-    client: Any = field(repr=False)
-    params: Mapping[str, Any] = field(repr=False)
-
-    def __attrs_post_init__(self) -> None:
-        # The loop would take a reply cut at a cap that it does not know of for a full window.
-        if caps := self.params.keys() & {"max_tokens", "max_completion_tokens"}:
-            raise ValueError(f"set the output cap with Model(max_tokens=...), not with params[{min(caps)!r}]")
-
-    @abstractmethod
-    def new_client(self) -> Any: ...
-
-    @abstractmethod
-    async def open_stream(self, client: Any, request: Request) -> Any:
-        """The SDK's stream of events, as plain dicts: its typed models cost more than the rest of a turn."""
-
-    @abstractmethod
-    async def relay(self, events: AsyncIterator[Any], reply: Reply) -> None: ...
-
-    async def run(self, inbox: Inbox[Call], outbox: Outbox[ProviderOutput]) -> None:
-        async with AsyncExitStack() as stack:
-            client = self.client or await stack.enter_async_context(self.new_client())
-            respond = partial(self._respond, client.with_options(max_retries=0))  # the loop alone retries
-            await FunctionActor(self.name, respond).run(inbox, outbox)
-
-    async def _respond(self, client: Any, request: Request, reply: Reply) -> None:
+    async def _open(self, body: bytes, headers: dict[str, str], url: str | None) -> tuple[Any, Any]:
+        headers = headers | connection_headers(self._client.base_url.scheme == "https")
+        options: dict[str, Any] = {"headers": headers, "follow_redirects": False}
+        if self._sdk.__name__ == "openai":
+            options["security"] = {"bearer_auth": True}  # and never the admin key
         try:
-            stream = await self.open_stream(client, request)
-            tail = _watch_bytes(stream.response, reply)
-            try:
-                return await self.relay(stream, reply)
-            except ValueError as error:  # JSON that does not parse, or does not have the format's shape
-                raise ProviderError(
-                    _error_in(tail) or f"The server sent a malformed event: {error}"
-                ) from None
-            except ProviderError as error:
-                raise ProviderError(_error_in(tail) or str(error)) from None
-            finally:
-                with anyio.move_on_after(1, shield=True):
-                    await stream.close()
-        except Exception as error:
-            failure = _failure(sole_exception(error), client)
-        # Raised out here, because the SDK's exception holds the request's headers and must not be chained.
-        raise failure
+            stream = await self._client.post(
+                url or self._path,
+                body=loads(body.decode()),  # the clients for Azure, Bedrock and Vertex read it and change it
+                cast_to=object,
+                options=options,
+                stream=True,
+                stream_cls=self._sdk.AsyncStream[object],
+            )
+        except self._sdk.APIStatusError as refusal:
+            return refusal.response, None
+        return stream.response, stream
+
+    @asynccontextmanager
+    async def post(self, body: bytes, headers: dict[str, str], url: str | None) -> AsyncIterator[Response]:
+        try:
+            response, stream = await self._open(body, headers, url)
+        except self._sdk.APIConnectionError as error:
+            self._sent, cause = error.request, error.__cause__ or error
+            raise ProviderError(f"Connection error: {cause!r} at {shown(str(error.request.url))}") from None
+        self._sent, chunks = response.request, _chunks(response, stream)
+        try:
+            yield Response(str(response.url), response.status_code, response.headers, chunks)
+        finally:
+            with anyio.move_on_after(_CLOSE_SECONDS, shield=True):
+                await chunks.aclose()
+                await response.aclose()

@@ -1,5 +1,6 @@
-"""What the real providers and the scripted one must agree on."""
+"""Moved to `agentloop.wire`."""
 
-# Tells `agentloop serve` a summary request from a reply request, which no wire format does.
-PURPOSE_HEADER = "x-agentloop-purpose"
-STREAM_CUT = "The stream ended without a final event."
+from agentloop.wire.codec import PURPOSE_HEADER
+from agentloop.wire.endings import STREAM_CUT
+
+__all__ = ["PURPOSE_HEADER", "STREAM_CUT"]

@@ -2,8 +2,8 @@
 
 The server stores the prefix up to each mark, and finds a stored prefix only within about 20 blocks before one.
 So a request marks its own end, to be stored; the longest prefix that is stored already, to be found however
-much was added; and its tools and system prompt, which outlive a compaction. A summary is never continued, so
-it marks only what it can read.
+much was added; the messages that will outlast the next change to the past; and its tools and system prompt,
+which outlive a compaction. A summary is never continued, so it marks only what it can read.
 """
 
 from collections.abc import Sequence
@@ -39,14 +39,14 @@ def marked(
     room = _MOST_MARKS - theirs - bool(automatic)
     is_reply = request.purpose == "reply"
     lengths = [len(history)] if is_reply and not automatic else []
-    if cached and cached not in lengths and not (automatic and cached == len(history)):
-        lengths.append(cached)
+    for length in (cached, request.settled if is_reply else 0):
+        if 0 < length < len(history) and length not in lengths:
+            lengths.append(length)
     for length in lengths[: max(room, 0)]:
         _mark_message(history, length, mark)
-    # A deferred tool is not part of the prefix, and is refused with a mark.
     last = next((name for name in _PREAMBLE if body.get(name)), None)
     if last and room > len(lengths) and (is_reply or cached):
         *before, block = body[last]
-        if not (block.get(MARK_FIELD) or block.get("defer_loading")):
+        if not (block.get(MARK_FIELD) or block.get("defer_loading")):  # a deferred tool takes no mark
             body = body | {last: [*before, {**block, MARK_FIELD: mark}]}
     return body, history
