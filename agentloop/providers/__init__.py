@@ -26,7 +26,13 @@ def provider(name: str) -> Callable[[ProviderFunction], FunctionActor]:
 
 
 def _over_http(
-    format: str, name: str, base_url: str | None, api_key: str | None, client: Any, params: Mapping[str, Any] | None, cap_field: str | None = None
+    format: str,
+    name: str,
+    base_url: str | None,
+    api_key: str | None,
+    client: Any,
+    params: Mapping[str, Any] | None,
+    cap_field: str | None = None,
 ) -> ProviderActor:
     from agentloop.providers.http import HttpProvider  # so that `import agentloop` loads no codec
 

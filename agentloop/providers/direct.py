@@ -62,7 +62,9 @@ def _proxy_for(url: str) -> str | None:
     if not proxy or proxy_bypass(parts.netloc) or proxy_bypass(parts.hostname or ""):
         return None
     if proxy.startswith("socks"):
-        raise AgentLoopError("a SOCKS proxy needs an SDK's client: pass client=, or set HTTPS_PROXY or NO_PROXY")
+        raise AgentLoopError(
+            "a SOCKS proxy needs an SDK's client: pass client=, or set HTTPS_PROXY or NO_PROXY"
+        )
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
@@ -90,13 +92,17 @@ class Direct:
                     with anyio.move_on_after(_END_OF_BODY_SECONDS), suppress(aiohttp.ClientError):
                         await response.content.wait_eof()
         except (aiohttp.ClientError, OSError) as error:
-            raise ProviderError(f"Connection error: {type(error).__name__}: {error} at {shown(url)}") from None
+            raise ProviderError(
+                f"Connection error: {type(error).__name__}: {error} at {shown(url)}"
+            ) from None
 
 
 @asynccontextmanager
 async def connect(endpoint: Endpoint, tls: Tls) -> AsyncIterator[Direct]:
     """Each session has its own connection, so no pool limits how many stream at once."""
-    session = aiohttp.ClientSession(timeout=_TIMEOUT, max_line_size=_MAX_HEADER_BYTES, max_field_size=_MAX_HEADER_BYTES)
+    session = aiohttp.ClientSession(
+        timeout=_TIMEOUT, max_line_size=_MAX_HEADER_BYTES, max_field_size=_MAX_HEADER_BYTES
+    )
     try:
         yield Direct(session, endpoint, tls)
     finally:

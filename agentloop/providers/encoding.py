@@ -30,11 +30,13 @@ class RequestEncoder:
 
     def settings(self, request: Request) -> Json:
         """Kept too, since a hundred tools cost more than a turn's new messages."""
-        is_transcript = len(request.messages) == 1
-        key = (request.purpose, request.model, request.tools, request.max_tokens, request.output_schema)
-        if (key := (*key, request.shape, is_transcript)) != self._settings[0]:
+        key = (request.model, request.tools, request.max_tokens, request.output_schema, request.shape)
+        if request.purpose == "summary" or key != self._settings[0]:
             body = self._codec.encode_settings(request, self._params, NO_STREAM not in request.shape.changes)
-            self._settings = key, self._codec.reshape_body(body, request.shape)
+            self._settings = (
+                key if request.purpose == "reply" else None,
+                self._codec.reshape_body(body, request.shape),
+            )
         return self._settings[1]
 
     def encode(self, request: Request, now: float) -> bytes:

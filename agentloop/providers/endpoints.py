@@ -43,7 +43,11 @@ def _openai_headers(api_key: str | None) -> dict[str, str]:
 def _anthropic_headers(api_key: str | None) -> dict[str, str]:
     key = api_key or _variable("ANTHROPIC_API_KEY")
     token = "" if key else _variable("ANTHROPIC_AUTH_TOKEN")
-    return {"x-api-key": key, "authorization": token and f"Bearer {token}", "anthropic-version": _ANTHROPIC_VERSION}
+    return {
+        "x-api-key": key,
+        "authorization": token and f"Bearer {token}",
+        "anthropic-version": _ANTHROPIC_VERSION,
+    }
 
 
 class Vendor(NamedTuple):
@@ -72,7 +76,9 @@ def check_url(url: str, source: str) -> None:
     except ValueError:
         is_valid = False
     if not is_valid:  # the URL is not quoted: one that does not parse cannot be redacted
-        raise ValueError(f"{source} must be a URL such as http://127.0.0.1:8080/v1, with any password percent-encoded")
+        raise ValueError(
+            f"{source} must be a URL such as http://127.0.0.1:8080/v1, with any password percent-encoded"
+        )
 
 
 def _custom_headers(vendor: Vendor) -> dict[str, str]:

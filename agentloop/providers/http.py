@@ -45,11 +45,14 @@ def _redirect(response: Response) -> str | None:
     target = urljoin(response.url, response.headers["location"])
     old, new = urlsplit(response.url), urlsplit(target)
     is_upgrade = (old.scheme, new.scheme, old.port, new.port) == ("http", "https", None, None)
-    is_same = old.hostname == new.hostname and (is_upgrade or (old.scheme, old.port) == (new.scheme, new.port))
+    is_same = old.hostname == new.hostname and (
+        is_upgrade or (old.scheme, old.port) == (new.scheme, new.port)
+    )
     if response.status in _REDIRECTS and is_same:
         return target
     raise ProviderError(
-        f"The server redirects to {shown(target)}. If you trust that address, correct base_url.", response.status
+        f"The server redirects to {shown(target)}. If you trust that address, correct base_url.",
+        response.status,
     )
 
 
@@ -125,7 +128,9 @@ class HttpProvider:
                 return await stack.enter_async_context(direct.connect(address, self._tls))
         return SdkClient(client, self._vendor.version_path + path, import_module(sdk_name))
 
-    async def _respond(self, transport: Transport, encoder: RequestEncoder, request: Request, reply: Reply) -> None:
+    async def _respond(
+        self, transport: Transport, encoder: RequestEncoder, request: Request, reply: Reply
+    ) -> None:
         reader = self._codec.reader(encoder.settings(request))
         try:
             headers = await self._exchange(transport, encoder, request, reader, reply)
@@ -136,7 +141,9 @@ class HttpProvider:
                 return
             failure = ProviderError(message.error_message, message.error_status, headers=headers)
         except ProviderError as error:
-            failure = ProviderError(storable(str(error), transport.secrets), error.status, headers=error.headers)
+            failure = ProviderError(
+                storable(str(error), transport.secrets), error.status, headers=error.headers
+            )
         except Exception as error:
             text, status, wait, *_ = report_of(error, None, None, time.time())
             failure = ProviderError(storable(text, transport.secrets), status, wait)
@@ -147,7 +154,12 @@ class HttpProvider:
         raise failure
 
     async def _exchange(
-        self, transport: Transport, encoder: RequestEncoder, request: Request, reader: ReplyReader, reply: Reply
+        self,
+        transport: Transport,
+        encoder: RequestEncoder,
+        request: Request,
+        reader: ReplyReader,
+        reply: Reply,
     ) -> dict[str, str]:
         data, url = encoder.encode(request, time.monotonic()), None
         for _ in range(_MOST_REDIRECTS):
@@ -161,4 +173,6 @@ class HttpProvider:
                 encoder.prefixes.accepted()
                 await receive(body, reader, reply)
                 return headers
-        raise ProviderError(f"The server redirects in a circle, by way of {shown(url or '')}.", response.status)
+        raise ProviderError(
+            f"The server redirects in a circle, by way of {shown(url or '')}.", response.status
+        )

@@ -79,7 +79,9 @@ async def _read_stream(chunk: bytes, body: Body, reader: ReplyReader, reply: Rep
             if reader.ended or not chunk:
                 break
             if reader.is_complete != (scope.deadline < math.inf):
-                scope.deadline = anyio.current_time() + _LAST_WORDS_SECONDS if reader.is_complete else math.inf
+                scope.deadline = (
+                    anyio.current_time() + _LAST_WORDS_SECONDS if reader.is_complete else math.inf
+                )
             try:
                 chunk = await body.next()
             except Exception:

@@ -18,7 +18,9 @@ class Transport(Protocol):
     def secrets(self) -> Collection[str]:
         """Every credential that the last request carried."""
 
-    def post(self, body: bytes, headers: dict[str, str], url: str | None) -> AbstractAsyncContextManager[Response]:
+    def post(
+        self, body: bytes, headers: dict[str, str], url: str | None
+    ) -> AbstractAsyncContextManager[Response]:
         """Sends once, to its own endpoint or to `url`. It neither retries nor follows a redirect."""
 
 

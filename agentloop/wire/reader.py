@@ -136,6 +136,8 @@ class ReplyReader(ABC):
                         if name == "error" or _is_error(event):
                             return self._fail(event)
                         self._read(event, name)
+                        for choice in filter(_is_error, event.get("choices") or ()):
+                            return self._fail(choice)
         except ValueError:
             if not self.is_complete:
                 self._fail(text if name == "error" else endings.MALFORMED.format(text))

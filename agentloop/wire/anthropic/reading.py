@@ -30,7 +30,7 @@ class _Open:
         if fields["type"] == "tool_use" or "input" in fields:
             return self._call(fields)
         if fields["type"] == "text":
-            return decode_block({"text": "", **fields})
+            return decode_block(fields) if fields.get("text") else None
         if fields["type"] == "thinking":
             thinking = decode_block(fields)
             assert type(thinking) is Thinking
@@ -58,6 +58,7 @@ class _Reader(ReplyReader):
         super().__init__()
         self._all: list[_Open] = []
         self._at_index: dict[object, _Open] = {}
+        self._may_start_again = False
 
     def _read(self, event: Json, name: str) -> None:
         index = event.get("index")
@@ -65,12 +66,16 @@ class _Reader(ReplyReader):
             case "content_block_delta":
                 self._add(index, event["delta"])
             case "content_block_start":
+                if (
+                    self._may_start_again and index in self._at_index
+                ):  # a gateway has spliced in its own retry
+                    self._all, self._at_index = [], {}
+                self._may_start_again = False
                 self._start(index, event["content_block"])
             case "content_block_stop" if block := self._at_index.get(index):
                 block.is_closed, block.is_incomplete = True, bool(event.get("incomplete"))
             case "message_start":
-                self._all.clear()  # a gateway that starts again means the second reply
-                self._at_index.clear()
+                self._may_start_again = bool(self._all)
                 self._read_message(event.get("message") or {})
             case "message_delta":
                 self._read_message({"usage": event.get("usage"), **(event.get("delta") or {})})
@@ -116,7 +121,12 @@ class _Reader(ReplyReader):
         block = self._at_index.get(index)
         for name, value in delta.items():
             if name in _STREAMED and (piece := string(value)):
+                if name == "signature":  # it may come late, at the index of the text that followed
+                    self._sign(block, piece)
+                    continue
                 if name != "partial_json" and (block is None or block.fields["type"] != _STREAMED[name]):
+                    if block:
+                        block.is_closed = True
                     block = self._start(index, {"type": _STREAMED[name]})  # the server did not announce it
                 elif block is None:
                     raise ValueError("arguments for no call")
@@ -129,16 +139,20 @@ class _Reader(ReplyReader):
                 block.fields[name] = value
 
     def _add_piece(self, block: _Open, name: str, piece: str) -> None:
-        pieces = block.pieces.setdefault(name, [])
+        block.pieces.setdefault(name, []).append(piece)
         if name == "text":
             self._deltas.append(Delta("text", piece))
         elif name == "thinking":
             self._deltas.append(Delta("thinking", piece))
-        elif name == "partial_json":
+        else:
             self._deltas.append(Delta("tool_call" if block.fields["type"] == "tool_use" else "other"))
-        elif pieces == [piece]:  # a signature that came with the start, and again as a delta
-            return
-        pieces.append(piece)
+
+    def _sign(self, block: _Open | None, piece: str) -> None:
+        for signed in (block, *reversed(self._all)):
+            if signed and signed.fields["type"] == "thinking":
+                if (pieces := signed.pieces.setdefault("signature", [])) != [piece]:  # it came with the start
+                    pieces.append(piece)
+                return
 
     def _blocks(self) -> Iterator[Block]:
         return (whole for block in self._all if (whole := block.whole()) is not None)

@@ -28,7 +28,7 @@ def _continues(last: object, new: object) -> bool:
 def _merged(name: str, old: Any, new: Any) -> Any:
     if isinstance(new, str) and name not in _LABELS:
         old = old if type(old) is _Text else _Text()
-        if name in _PROSE or old != [new]:
+        if new and (name in _PROSE or old != [new]):
             old.append(new)
         return old
     if isinstance(new, dict):

@@ -51,9 +51,7 @@ class _Reader(ReplyReader):
         self._read_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
         had_finished = self.reason is not None
         for choice in event.get("choices") or ():
-            if choice.get("error"):
-                self._fail(choice)
-            elif not (self._has_alternatives and choice.get("index")):
+            if not (self._has_alternatives and choice.get("index")):
                 self._read_choice(choice)
         self._finishes_early |= had_finished and bool(self._deltas)
         if self.reason is not None:
@@ -63,9 +61,11 @@ class _Reader(ReplyReader):
         self._read_usage(choice.get("usage"))
         reason = choice.get("finish_reason")
         if delta := choice.get("delta"):
+            if reason not in _NO_REASON and self._text.is_restated_by(delta.get("content")):
+                delta = without(delta, ("content",))
             self._read_fields(delta, is_whole=False)
             self._has_streamed |= bool(self._deltas)
-        elif (message := choice.get("message")) and not self._has_streamed:  # else it only sums up the deltas
+        if (message := choice.get("message")) and not self._has_streamed:  # else it only sums up the deltas
             self._read_fields(message, is_whole=True)
         if reason in _NO_REASON and self._is_whole_body and "message" in choice:
             reason = "stop"

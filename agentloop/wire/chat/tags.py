@@ -1,7 +1,8 @@
-"""Separate the thinking that a server left at the start of the text, in tags."""
+"""Join a reply's text, apart from the thinking that a server left at its start, in tags."""
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from actors.domain.conversation.messages import Block, Text, Thinking
 from agentloop.wire.chat.encoding import THINKING_TAGS
@@ -10,6 +11,12 @@ from agentloop.wire.reader import Delta
 # A chat template may write the opening tag itself, so that the reply has only the closing one.
 _LONE_CLOSE = re.compile(r"^</think>[ \t]*\n", re.MULTILINE)
 _LONGEST_TAG = max(map(len, THINKING_TAGS.values()))
+
+
+def _is_cumulative(pieces: list[str]) -> bool:
+    """Whether each piece is the whole text so far. Two pieces, or one word, could be so by chance."""
+    grows = all(new.startswith(old) for old, new in pairwise(pieces))
+    return grows and len(set(pieces)) > 2 and len(set(pieces[-1].split())) > 1
 
 
 class TaggedText:
@@ -26,6 +33,9 @@ class TaggedText:
         if self._is_plain:
             return [Delta("text", text)]
         return [delta for delta in self._sort(self._held + text) if delta.text]
+
+    def is_restated_by(self, text: object) -> bool:
+        return bool(text) and len(self._pieces) > 1 and text == "".join(self._pieces)
 
     def flush(self) -> list[Delta]:
         held, self._held = self._held, ""
@@ -56,7 +66,7 @@ class TaggedText:
 
     def blocks(self, is_answer: bool) -> list[Block]:
         """An answer whose tag never closes only mentions it."""
-        text = "".join(self._pieces)
+        text = self._pieces[-1] if _is_cumulative(self._pieces) else "".join(self._pieces)
         start = text.lstrip()
         for opening, closing in THINKING_TAGS.items():
             if start.startswith(opening) and (closing in start or not is_answer):

@@ -73,6 +73,11 @@ def decode_output(item: Json) -> Iterator[Block]:
         yield Opaque(NAME, plain(item))
 
 
+def _is_unreadable(item: Json) -> bool:
+    """Whether an item stands for history that only the server has."""
+    return item.get("type") in ("item_reference", "compaction") or item.keys() == {"id"}
+
+
 def _is_output(item: Json) -> bool:
     is_message = "role" in item and item.get("type", "message") == "message"
     return item["role"] == "assistant" if is_message else item.get("type") not in _RESULTS
@@ -120,5 +125,5 @@ def decode_request(body: Any) -> Asked:
             items,
             [source for source, _ in found],
             stream=bool(body.get("stream")),
-            stateful=stateful,
+            stateful=stateful or any(map(_is_unreadable, items)),
         )

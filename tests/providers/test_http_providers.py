@@ -144,11 +144,11 @@ async def test_a_key_that_the_server_echoes_goes_nowhere(kind, tmp_path):
 
 
 @both
-async def test_the_sdks_own_words_do_not_sway_the_verdict(kind):
+async def test_an_error_is_the_servers_own_words(kind):
     with wire((400, ['{"error": {"message": "E17: too long", "code": null}}'])) as server:
         async with session_on(kind, server.url) as session:
             result = await session.prompt("Hi")
-    assert result.error == "BadRequestError: E17: too long"
+    assert result.error == "E17: too long"
     assert "overflow_guard('too long'" in result.advice
 
 
