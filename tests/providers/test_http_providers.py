@@ -1,5 +1,6 @@
-"""The OpenAI and Anthropic providers against servers that misbehave."""
+"""The HTTP providers against servers that misbehave."""
 
+import json
 import socket
 import traceback
 
@@ -9,7 +10,7 @@ import openai
 import pytest
 import structlog
 from mock_server import (
-    DROP,
+    DROP, KEY, MAKE, OK, TEXT, every_format, session_on,
     WAIT_FOR_CLOSE,
     anthropic_block,
     anthropic_end,
@@ -17,25 +18,13 @@ from mock_server import (
     openai_chunk,
     wire,
 )
-from support import MODEL
 
 import agentloop
 
 pytestmark = pytest.mark.anyio
 
-KEY = "sk-test-0123456789abcdef"
 PHOTO = agentloop.Image("AAAA", "image/png")
-MAKE = {"openai": agentloop.openai_provider, "anthropic": agentloop.anthropic_provider}
-TEXT = {
-    "openai": [openai_chunk({"content": "OK"})],
-    "anthropic": anthropic_block(0, {"type": "text", "text": ""}, {"type": "text_delta", "text": "OK"}),
-}
-OK = {
-    "openai": [*TEXT["openai"], openai_chunk(finish="stop")],
-    "anthropic": TEXT["anthropic"] + anthropic_end(),
-}
-PING = {"openai": ": keep-alive\n\n", "anthropic": anthropic_event("ping")}
-both = pytest.mark.parametrize("kind", MAKE)
+PING = {"openai": ": keep-alive\n\n", "anthropic": anthropic_event("ping"), "responses": anthropic_event("keepalive")}
 
 
 @pytest.fixture
@@ -43,14 +32,7 @@ def anyio_backend():
     return "asyncio"
 
 
-def session_on(kind, url, retry=None, provider=None, **options):
-    provider = MAKE[kind](**(provider or {"base_url": url, "api_key": KEY}))
-    return agentloop.open_session(
-        provider, model=MODEL, retry=agentloop.Retry(base_delay=0, **retry or {}), **options
-    )
-
-
-@both
+@every_format
 @pytest.mark.parametrize(
     "ending",
     [
@@ -68,7 +50,7 @@ async def test_a_broken_stream_is_a_failed_attempt_and_is_repeated(kind, ending)
             assert session.record.entries[1].message.stop_reason == "error"
 
 
-@both
+@every_format
 @pytest.mark.parametrize(
     "body",
     [
@@ -86,16 +68,16 @@ async def test_an_overflow_inside_a_200_is_read_in_any_shape(kind, body):
     assert (agentloop.classify(result.error).kind, len(server.bodies)) == ("overflow", 1)
 
 
-@both
+@every_format
 def test_an_output_cap_in_params_is_refused(kind):
     with pytest.raises(ValueError, match="Model"):
         MAKE[kind](params={"max_tokens": 200})
 
 
-@both
+@every_format
 async def test_only_the_loop_retries_even_with_a_users_client(kind):
     with wire(*[(500, ["oops"])] * 6) as server:
-        client = {"openai": openai.AsyncOpenAI, "anthropic": anthropic.AsyncAnthropic}[kind]
+        client = anthropic.AsyncAnthropic if kind == "anthropic" else openai.AsyncOpenAI
         async with client(base_url=server.url, api_key=KEY) as own:
             provider = {"client": own, "params": {"temperature": 0.5}}
             async with session_on(kind, None, {"max_retries": 1}, provider) as session:
@@ -104,14 +86,14 @@ async def test_only_the_loop_retries_even_with_a_users_client(kind):
     assert [body["temperature"] for body in server.bodies] == [0.5, 0.5]
 
 
-@both
+@every_format
 async def test_pings_count_as_life(kind):
     with wire([PING[kind], 0.1] * 15 + OK[kind]) as server:
         async with session_on(kind, server.url, {"stall_timeout": 1, "enabled": False}) as session:
             assert (await session.prompt("Hi")).outcome == "answered"
 
 
-@both
+@every_format
 async def test_an_abort_closes_the_connection(kind):
     with wire([*TEXT[kind], WAIT_FOR_CLOSE]) as server:
         async with session_on(kind, server.url) as session:
@@ -120,7 +102,7 @@ async def test_an_abort_closes_the_connection(kind):
             assert await anyio.to_thread.run_sync(server.closed.wait, 20)
 
 
-@both
+@every_format
 async def test_a_failure_to_connect_names_the_address_and_not_its_password(kind):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
@@ -131,7 +113,7 @@ async def test_a_failure_to_connect_names_the_address_and_not_its_password(kind)
     assert "3 retries" in result.advice
 
 
-@both
+@every_format
 async def test_a_key_that_the_server_echoes_goes_nowhere(kind, tmp_path):
     log = structlog.testing.CapturingLogger()
     with wire((401, [f'{{"error": {{"message": "Bad key {KEY}"}}}}'])) as server:
@@ -143,7 +125,7 @@ async def test_a_key_that_the_server_echoes_goes_nowhere(kind, tmp_path):
     assert KEY not in repr(places) + (tmp_path / "r").read_text()
 
 
-@both
+@every_format
 async def test_an_error_is_the_servers_own_words(kind):
     with wire((400, ['{"error": {"message": "E17: too long", "code": null}}'])) as server:
         async with session_on(kind, server.url) as session:
@@ -238,10 +220,97 @@ async def test_anthropic_thinking_calls_images_and_usage_go_both_ways():
     assert server.bodies[1]["thinking"]["budget_tokens"] < server.bodies[1]["max_tokens"]
 
 
-@both
+@every_format
 async def test_a_filtered_reply_is_no_answer(kind):
     ending = {"openai": [openai_chunk(finish="content_filter")], "anthropic": anthropic_end("refusal")}
+    cut = {"incomplete_details": {"reason": "content_filter"}}
+    ending["responses"] = [anthropic_event("response.incomplete", response=cut)]
     with wire(TEXT[kind] + ending[kind]) as server:
         async with session_on(kind, server.url) as session:
             result = await session.prompt("Hi")
     assert (result.outcome, len(server.bodies)) == ("failed", 1)
+
+
+@every_format
+async def test_a_whole_reply_needs_no_closed_socket_and_no_tidy_one(kind):
+    with wire([*OK[kind], WAIT_FOR_CLOSE], [*OK[kind], DROP]) as server:
+        async with session_on(kind, server.url, {"stall_timeout": 10, "enabled": False}) as session:
+            assert [(await session.prompt("Hi")).outcome for _ in range(2)] == ["answered"] * 2
+
+
+async def test_plain_json_is_read_where_a_stream_was_asked_for():
+    whole = json.dumps({"choices": [{"message": {"content": "OK"}}], "model": "m-2026"})
+    with wire(["\ufeff", "\n\n", whole[:9], whole[9:]]) as server:
+        async with session_on("openai", server.url) as session:
+            message = (await session.prompt("Hi")).message
+    assert (message.text, message.model, message.response_model) == ("OK", "m", "m-2026")
+
+
+@pytest.mark.parametrize(("status", "block"), [(200, "x" * 2**20), (200, openai_chunk({"content": "x" * 2**20})), (502, "<p>")], ids=["line", "deltas", "page"])
+async def test_only_an_excerpt_is_kept_of_what_is_far_too_long(status, block, tmp_path):
+    parts = [block] * 40 + [WAIT_FOR_CLOSE] if status == 200 else [block * 2**22]
+    with wire((status, parts)) as server:
+        options = {"record": tmp_path / "r", "model": agentloop.Model("m", 8000, 100)}
+        async with session_on("openai", server.url, {"enabled": False, "stall_timeout": 20}, **options) as session:
+            result = await session.prompt("Hi")
+    assert ("32 MiB" if status == 200 else "HTTP 502: <p>") in result.error
+    assert (tmp_path / "r").stat().st_size < 10_000
+
+
+async def test_a_page_in_place_of_a_reply_is_shown():
+    with wire(["<html>\n\n<title>Sign in</title>"]) as server:
+        async with session_on("openai", server.url, {"enabled": False}) as session:
+            assert "Sign in" in (await session.prompt("Hi")).error
+
+
+@pytest.mark.parametrize(("status", "told", "requests"), [(500, "false", 1), (400, "true", 2)])
+async def test_the_server_decides_on_a_retry_if_it_says_so(status, told, requests):
+    with wire((status, ["No."], {"X-Should-Retry": told}), OK["openai"]) as server:
+        async with session_on("openai", server.url) as session:
+            await session.prompt("Hi")
+    assert [body == server.bodies[0] for body in server.bodies] == [True] * requests
+
+
+async def test_a_status_and_a_wait_hold_when_the_error_page_breaks_off():
+    with wire((429, ["Slow", DROP], {"Retry-After": "7"})) as server:
+        async with session_on("openai", server.url, {"enabled": False}) as session:
+            message = (await session.prompt("Hi")).message
+    assert (message.error_status, message.retry_after) == (429, 7)
+
+
+async def test_a_reply_with_no_finish_reason_is_believed_only_of_a_server_that_never_gives_one():
+    def unlabelled(text):
+        return [openai_chunk({"content": text}), "data: [DONE]\n\n"]
+
+    async def outcomes(count, *answers):
+        with wire(*answers) as server:
+            async with session_on("openai", server.url, {"max_retries": 1}) as session:
+                return [(await session.prompt("Hi")).outcome for _ in range(count)]
+
+    whole, cut = unlabelled("It is Oslo."), unlabelled("It is")
+    assert await outcomes(2, whole, whole, unlabelled("42")) == ["answered", "answered"]
+    assert await outcomes(1, cut, cut) == ["failed"]
+    assert await outcomes(2, OK["openai"], whole, whole) == ["answered", "failed"]
+
+
+async def test_a_paused_turn_goes_back_whole_from_a_reopened_record(tmp_path):
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "q"}}
+    with wire(anthropic_block(0, search) + anthropic_end("pause_turn"), *[OK["anthropic"]] * 2) as server:
+        for _ in range(2):
+            async with session_on("anthropic", server.url, record=tmp_path / "r") as session:
+                assert (await session.prompt("Hi")).text == "OK"
+    assert [body["messages"][1]["content"][0] for body in server.bodies[1:]] == [search, search]
+
+
+async def test_responses_reasoning_calls_and_images_go_both_ways(tmp_path):
+    output = [
+        {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "sealed"},
+        {"type": "function_call", "id": "fc", "call_id": "a", "name": "look", "arguments": '{"path":"x"}'},
+    ]
+    with wire([anthropic_event("response.completed", response={"output": output})], *[OK["responses"]] * 2) as server:
+        for _ in range(2):
+            async with session_on("responses", server.url, tools=[look], system="Be brief.", record=tmp_path / "r") as session:
+                assert (await session.prompt("Hi")).text == "OK"
+    for body in server.bodies[1:]:
+        assert (body["instructions"], body["input"][1:3], body["tools"][0]["strict"]) == ("Be brief.", output, False)
+        assert body["input"][3]["output"][1]["image_url"] == "data:image/png;base64,AAAA"

@@ -20,6 +20,7 @@ from actors.domain.conversation.messages import (
 from actors.domain.requests import Request
 from actors.domain.shape import NO_CACHE_MARKS, NO_STREAM, Shape
 from agentloop.wire.anthropic.caching import MARK_FIELD, marked
+from agentloop.wire.chat.encoding import THINKING_FIELDS, THINKING_PART, THINKING_TAGS
 from agentloop.wire.codec import Encoded
 from agentloop.wire.fields import Json, dumps, own_fields, without
 from agentloop.wire.schemas import anthropic_output_schema, tool_schema
@@ -31,6 +32,8 @@ HISTORY_FIELD = "messages"
 CAP_FIELDS: tuple[str, ...] = ("max_tokens",)
 WIRE_CHANGES = frozenset({NO_STREAM, NO_CACHE_MARKS})
 ODD_IN_ID = re.compile(r"[^A-Za-z0-9_-]")
+# Unsigned thinking is refused. That of Chat Completions keeps in its signature only where it came from.
+_UNSIGNED = (None, THINKING_PART, *THINKING_FIELDS, *THINKING_TAGS)
 _MIN_THINKING_BUDGET = 1024
 _SHAPING = ("output_format", "stop_sequences", MARK_FIELD)
 
@@ -58,7 +61,7 @@ def encode_block(block: Block) -> Json | None:
             known = {"type": "tool_use", "id": call_id, "name": block.name, "input": block.arguments}
         case Thinking(redacted=True):
             known = {"type": "redacted_thinking", "data": block.signature}
-        case Thinking(signature=None):  # unsigned thinking is refused
+        case Thinking() if block.signature in _UNSIGNED:
             return None
         case Thinking():
             known = {"type": "thinking", "thinking": block.text, "signature": block.signature}
