@@ -39,7 +39,7 @@ from actors.protocol import Call, End, Ping, ProviderActor, ProviderOutput, Tool
 from actors.provider import Reply
 from agentloop.errors import classify, overflow_guard
 from agentloop.opening import open_session
-from agentloop.providers import anthropic_provider, openai_provider, provider
+from agentloop.providers import anthropic_provider, openai_provider, provider, responses_provider
 from agentloop.records import RecordView, export_record, import_record, read_record, sql_record
 from agentloop.session import Session
 from agentloop.tools import tool
@@ -135,6 +135,7 @@ __all__ = [
     "overflow_guard",
     "provider",
     "read_record",
+    "responses_provider",
     "run_scenario",
     "run_virtual",
     "serve",

@@ -65,7 +65,9 @@ class Handler(BaseHTTPRequestHandler):
         answer = self.server.answers.pop(0)
         status, parts, *headers = answer if isinstance(answer, tuple) else (200, answer)
         self.send_response(status)
-        for name, value in ({"content-type": "text/event-stream", "connection": "close"} | dict(*headers)).items():
+        for name, value in (
+            {"content-type": "text/event-stream", "connection": "close"} | dict(*headers)
+        ).items():
             self.send_header(name, value)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()

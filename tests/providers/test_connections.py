@@ -38,7 +38,9 @@ def clean_environment(monkeypatch, tmp_path):
 
 
 def client_of(kind, url):
-    return (anthropic.AsyncAnthropic if kind == "anthropic" else openai.AsyncOpenAI)(base_url=url, api_key=KEY)
+    return (anthropic.AsyncAnthropic if kind == "anthropic" else openai.AsyncOpenAI)(
+        base_url=url, api_key=KEY
+    )
 
 
 async def ask(kind, **provider):
@@ -55,7 +57,11 @@ async def ask(kind, **provider):
             {"authorization": f"Bearer {KEY}", "openai-organization": "o", "openai-project": "p", "b": "x:y"},
         ),
         ("anthropic", {"API_KEY": KEY, "AUTH_TOKEN": "t"}, {"x-api-key": KEY, "authorization": None}),
-        ("anthropic", {"AUTH_TOKEN": "t"}, {"x-api-key": None, "authorization": "Bearer t", "anthropic-version": "2023-06-01"}),
+        (
+            "anthropic",
+            {"AUTH_TOKEN": "t"},
+            {"x-api-key": None, "authorization": "Bearer t", "anthropic-version": "2023-06-01"},
+        ),
     ],
 )
 async def test_the_variables_of_the_official_sdks_hold(kind, variables, headers, monkeypatch):
@@ -88,7 +94,10 @@ async def test_a_proxy_from_the_environment_is_used_unless_the_host_is_exempt(mo
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         await ask("openai", base_url=server.url)
     [(path, headers)] = proxy.requests
-    assert (path, headers["proxy-authorization"]) == (f"{server.url}/chat/completions", "Basic bWU6cGFzc3dvcmQ=")
+    assert (path, headers["proxy-authorization"]) == (
+        f"{server.url}/chat/completions",
+        "Basic bWU6cGFzc3dvcmQ=",
+    )
     assert len(server.requests) == 1
 
 
@@ -137,7 +146,11 @@ async def test_no_credential_in_a_url_comes_back_in_an_error(kind, status):
 
 async def test_an_azure_client_finds_its_deployment_and_its_token_stays_secret():
     with wire(OK["openai"], (401, ["Bad token made-up-token"])) as server:
-        options = {"azure_endpoint": server.url, "api_version": "1", "azure_ad_token_provider": lambda: "made-up-token"}
+        options = {
+            "azure_endpoint": server.url,
+            "api_version": "1",
+            "azure_ad_token_provider": lambda: "made-up-token",
+        }
         async with openai.AsyncAzureOpenAI(**options) as client:
             results = [await ask("openai", client=client) for _ in range(2)]
     assert server.requests[0][0] == "/openai/deployments/m/chat/completions?api-version=1"
@@ -158,7 +171,9 @@ def amazon_frame(event):
 async def test_a_bedrock_client_decodes_its_own_framing():
     frames = [amazon_frame(event) for event in OK["anthropic"]]
     with wire((200, frames, {"content-type": "application/vnd.amazon.eventstream"})) as server:
-        async with anthropic.AsyncAnthropicBedrock(base_url=server.url, api_key=KEY, aws_region="us-east-1") as client:
+        async with anthropic.AsyncAnthropicBedrock(
+            base_url=server.url, api_key=KEY, aws_region="us-east-1"
+        ) as client:
             result = await ask("anthropic", client=client)
     assert (result.text, server.requests[0][0]) == ("OK", "/model/m/invoke-with-response-stream")
 
@@ -175,5 +190,7 @@ anyio.run(main)
 print({{"openai", "anthropic", "pydantic"}} & sys.modules.keys())
 """
     with wire(*OK.values()) as server:
-        done = subprocess.run([sys.executable, "-W", "error", "-c", code, server.url], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-W", "error", "-c", code, server.url], capture_output=True, text=True
+        )
     assert (done.stdout.split(), done.stderr) == (["OK", "OK", "OK", "set()"], "")

@@ -10,12 +10,18 @@ import openai
 import pytest
 import structlog
 from mock_server import (
-    DROP, KEY, MAKE, OK, TEXT, every_format, session_on,
+    DROP,
+    KEY,
+    MAKE,
+    OK,
+    TEXT,
     WAIT_FOR_CLOSE,
     anthropic_block,
     anthropic_end,
     anthropic_event,
+    every_format,
     openai_chunk,
+    session_on,
     wire,
 )
 
@@ -24,7 +30,11 @@ import agentloop
 pytestmark = pytest.mark.anyio
 
 PHOTO = agentloop.Image("AAAA", "image/png")
-PING = {"openai": ": keep-alive\n\n", "anthropic": anthropic_event("ping"), "responses": anthropic_event("keepalive")}
+PING = {
+    "openai": ": keep-alive\n\n",
+    "anthropic": anthropic_event("ping"),
+    "responses": anthropic_event("keepalive"),
+}
 
 
 @pytest.fixture
@@ -246,12 +256,18 @@ async def test_plain_json_is_read_where_a_stream_was_asked_for():
     assert (message.text, message.model, message.response_model) == ("OK", "m", "m-2026")
 
 
-@pytest.mark.parametrize(("status", "block"), [(200, "x" * 2**20), (200, openai_chunk({"content": "x" * 2**20})), (502, "<p>")], ids=["line", "deltas", "page"])
+@pytest.mark.parametrize(
+    ("status", "block"),
+    [(200, "x" * 2**20), (200, openai_chunk({"content": "x" * 2**20})), (502, "<p>")],
+    ids=["line", "deltas", "page"],
+)
 async def test_only_an_excerpt_is_kept_of_what_is_far_too_long(status, block, tmp_path):
     parts = [block] * 40 + [WAIT_FOR_CLOSE] if status == 200 else [block * 2**22]
     with wire((status, parts)) as server:
         options = {"record": tmp_path / "r", "model": agentloop.Model("m", 8000, 100)}
-        async with session_on("openai", server.url, {"enabled": False, "stall_timeout": 20}, **options) as session:
+        async with session_on(
+            "openai", server.url, {"enabled": False, "stall_timeout": 20}, **options
+        ) as session:
             result = await session.prompt("Hi")
     assert ("32 MiB" if status == 200 else "HTTP 502: <p>") in result.error
     assert (tmp_path / "r").stat().st_size < 10_000
@@ -307,10 +323,18 @@ async def test_responses_reasoning_calls_and_images_go_both_ways(tmp_path):
         {"type": "reasoning", "id": "rs", "summary": [], "encrypted_content": "sealed"},
         {"type": "function_call", "id": "fc", "call_id": "a", "name": "look", "arguments": '{"path":"x"}'},
     ]
-    with wire([anthropic_event("response.completed", response={"output": output})], *[OK["responses"]] * 2) as server:
+    with wire(
+        [anthropic_event("response.completed", response={"output": output})], *[OK["responses"]] * 2
+    ) as server:
         for _ in range(2):
-            async with session_on("responses", server.url, tools=[look], system="Be brief.", record=tmp_path / "r") as session:
+            async with session_on(
+                "responses", server.url, tools=[look], system="Be brief.", record=tmp_path / "r"
+            ) as session:
                 assert (await session.prompt("Hi")).text == "OK"
     for body in server.bodies[1:]:
-        assert (body["instructions"], body["input"][1:3], body["tools"][0]["strict"]) == ("Be brief.", output, False)
+        assert (body["instructions"], body["input"][1:3], body["tools"][0]["strict"]) == (
+            "Be brief.",
+            output,
+            False,
+        )
         assert body["input"][3]["output"][1]["image_url"] == "data:image/png;base64,AAAA"

@@ -58,7 +58,9 @@ def diary(town):
     return f"{days} In one short sentence, which town was this?"
 
 
-@pytest.mark.parametrize("make", [agentloop.openai_provider, agentloop.anthropic_provider, agentloop.responses_provider])
+@pytest.mark.parametrize(
+    "make", [agentloop.openai_provider, agentloop.anthropic_provider, agentloop.responses_provider]
+)
 def test_a_conversation_outgrows_the_window_and_goes_on(llama, make):
     events = []
 

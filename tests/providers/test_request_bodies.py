@@ -43,7 +43,11 @@ def sender(format="anthropic", **params):
 
 def marks(body):
     system = body["system"] if isinstance(body.get("system"), list) else []
-    blocks = [*body.get("tools", []), *system, *(b for message in body["messages"] for b in message["content"])]
+    blocks = [
+        *body.get("tools", []),
+        *system,
+        *(b for message in body["messages"] for b in message["content"]),
+    ]
     return [block.get("text") or block["name"] for block in blocks if "cache_control" in block]
 
 
@@ -80,19 +84,28 @@ def test_the_users_own_marks_count_towards_the_four(theirs, ours):
 def test_no_mark_of_ours_is_shorter_lived_than_the_users_mark_after_it():
     hour = {"type": "ephemeral", "ttl": "1h"}
     body = sender(cache_control=hour)(talk(5))
-    assert (marks(body), body["system"][0]["cache_control"], body["cache_control"]) == (["Be brief.", "m2"], hour, hour)
+    assert (marks(body), body["system"][0]["cache_control"], body["cache_control"]) == (
+        ["Be brief.", "m2"],
+        hour,
+        hour,
+    )
 
 
 FORCING = {
     "chat": {"response_format": {"type": "json_object"}, "stop": ["\n"], "tool_choice": "required"},
     "anthropic": {"output_config": {"format": {}}, "stop_sequences": ["\n"], "tool_choice": {"type": "any"}},
-    "responses": {"text": {"format": {"type": "json_object"}}, "tool_choice": {"type": "function", "name": "read"}},
+    "responses": {
+        "text": {"format": {"type": "json_object"}},
+        "tool_choice": {"type": "function", "name": "read"},
+    },
 }
 
 
 @every
 def test_a_summary_keeps_the_settings_but_for_those_that_force_a_shape(format):
-    send = sender(format, **FORCING[format], temperature=0, tools=[{"type": "web_search", "name": "web_search"}])
+    send = sender(
+        format, **FORCING[format], temperature=0, tools=[{"type": "web_search", "name": "web_search"}]
+    )
     reply, summary = send(talk(3)), send([*talk(3), INSTRUCTION], "summary")
     changed = {name for name in reply if reply[name] != summary.get(name)}
     assert changed == {*FORCING[format], CODECS[format].HISTORY_FIELD}
@@ -112,7 +125,9 @@ def test_a_tool_choice_goes_only_beside_tools(format):
 def test_a_typed_answer_uses_the_formats_own_field_for_one_request(format):
     send = sender(format)
     body = send(talk(1), output_schema=SCHEMA)
-    given = (body.get("output_config") or body.get("text") or {}).get("format") or body["response_format"]["json_schema"]
+    given = (body.get("output_config") or body.get("text") or {}).get("format") or body["response_format"][
+        "json_schema"
+    ]
     assert given["schema"] == SCHEMA | {"additionalProperties": False}
     assert "stars" not in str(send(talk(1)))
 
@@ -125,10 +140,16 @@ def test_a_schema_that_anthropic_cannot_enforce_goes_in_words():
 @every
 def test_each_wire_change_of_a_format_changes_its_request_and_no_other_does(format):
     codec, send = CODECS[format], sender(format)
-    messages = [*talk(1), AssistantMessage((ToolCall("a", "read", {}),)), ToolResultMessage((Text("x"),), "a", "read")]
+    messages = [
+        *talk(1),
+        AssistantMessage((ToolCall("a", "read", {}),)),
+        ToolResultMessage((Text("x"),), "a", "read"),
+    ]
     original = send(messages)
     shapes = {change: Shape(frozenset({change})) for change in shape.WIRE_CHANGES}
-    assert {change for change in shapes if send(messages, shape=shapes[change]) != original} == codec.WIRE_CHANGES
+    assert {
+        change for change in shapes if send(messages, shape=shapes[change]) != original
+    } == codec.WIRE_CHANGES
     for change in codec.WIRE_CHANGES - {shape.NO_CACHE_MARKS}:
         assert codec.reshape_body(original, shapes[change]) == send(messages, shape=shapes[change])
     assert send(messages, shape=Shape(max_tokens=100))[codec.CAP_FIELDS[0]] == 100
