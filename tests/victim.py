@@ -1,14 +1,17 @@
-"""A process that talks until it is killed, and says what it has been promised: victim.py RECORD TAG"""
+"""Processes for tests to kill and to set against one another: victim.py JOB PLACE KEY ARGUMENT...
+
+Each says on standard output what it has been promised.
+"""
 
 import os
+import random
 import sys
 
 import anyio
-from support import STATED
+from support import MODEL, STATED
 
 import agentloop
-
-record, tag = sys.argv[1:]
+from agentloop.records import store_at
 
 
 def say(line):
@@ -30,16 +33,55 @@ async def respond(request, reply):
         await reply.tool_call("work", {"job": last.text})
 
 
-async def main():
+def session_on(record):
     # The scripted provider in front refuses any history that a kill has spoilt.
     provider = agentloop.ScriptedProvider(limit=20_000, overflow_error=STATED)
     provider.stand_in = respond
-    async with agentloop.open_session(
-        provider, model=agentloop.Model("m"), tools=[work], record=record
-    ) as session:
+    return agentloop.open_session(provider, model=MODEL, tools=[work], record=record)
+
+
+async def talk(place, key, tag):
+    """Finish what the last one left, and go on until killed."""
+    async with session_on(store_at(place, key or None)) as session:
+        try:
+            await session.resume()
+        except agentloop.SessionError:
+            say("finished nothing")
+        say("open now")
         for number in range(10_000):
             result = await session.prompt(f"{tag}-{number}")
             say(f"{result.outcome} {session.record.leaf_id}")
 
 
-anyio.run(main)
+async def contend(place, key, tag, conversations, prompts):
+    """One session for each prompt, on whichever conversation is free."""
+    rng, number = random.Random(tag), 0
+    say("ready now")
+    sys.stdin.readline()
+    while number < int(prompts):
+        name = str(rng.randrange(int(conversations)))
+        try:
+            async with session_on(store_at(place, key + name) if key else place + name) as session:
+                result = await session.prompt(f"{tag}-{number}")
+                say(f"{result.outcome} {name}:{session.record.leaf_id}")
+                number += 1
+        except agentloop.RecordError as error:
+            if "is locked" not in str(error):
+                raise
+            say(f"refused {name}")
+            await anyio.sleep(0.01)
+
+
+async def hold(place, key, fork=""):
+    """Open a record and keep it, with a forked child that outlives this process if asked."""
+    await store_at(place, key or None).open()
+    if fork and os.fork() == 0:
+        say("held")
+        sys.stdin.read()
+        os._exit(0)
+    if not fork:
+        say("held")
+    sys.stdin.read()
+
+
+anyio.run(globals()[sys.argv[1]], *sys.argv[2:])

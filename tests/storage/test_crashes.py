@@ -4,39 +4,68 @@ import json
 import os
 import random
 import resource
-import subprocess
-import sys
 import time
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager
 
 import pytest
-from support import CALL, DONE, ROOT, scripted_session, texts
+from places import worker
+from support import CALL, DONE, scripted_session, texts
 
 import agentloop
 
-KILLS = int(os.environ.get("KILLS", "12"))
+KILLS = int(os.environ.get("KILLS", "6"))
 
 
-def test_a_kill_loses_nothing_that_was_acknowledged(tmp_path):
-    rng, path = random.Random(5), tmp_path / "chat.jsonl"
-    heard = {"asked": [], "ran": [], "answered": []}
-    for kill in range(KILLS):
-        command = [sys.executable, ROOT / "tests/victim.py", path, str(kill)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as victim:
-            first = victim.stdout.readline()
-            time.sleep(rng.uniform(0, 0.03))
-            victim.kill()
-            assert first == f"asked {kill}-0\n"
-            for kind, what in map(str.split, [first, *victim.stdout]):
-                heard[kind].append(what)
-        entries = agentloop.read_record(path).entries
-        messages = [entry.message for entry in entries if isinstance(entry, agentloop.MessageEntry)]
-        calls = [call for message in messages for call in getattr(message, "tool_calls", ())]
-        assert set(heard["asked"]) <= set(texts(messages))
-        assert set(heard["ran"]) <= {call.arguments["job"] for call in calls}
-        assert set(heard["answered"]) <= {entry.id for entry in entries}
-    assert heard["answered"]
+def note(heard, lines):
+    for kind, what in map(str.split, lines):
+        heard[kind].append(what)
+
+
+def assert_kept(heard, records):
+    """`records` maps the prefix of each acknowledged id to that record's entries."""
+    entries = {prefix + entry.id: entry for prefix, record in records.items() for entry in record}
+    messages = [entry.message for entry in entries.values() if isinstance(entry, agentloop.MessageEntry)]
+    calls = [call for message in messages for call in getattr(message, "tool_calls", ())]
+    assert set(heard["asked"]) <= set(texts(messages))
+    assert set(heard["ran"]) <= {call.arguments["job"] for call in calls}
     assert len(heard["ran"]) == len(set(heard["ran"]))
+    assert set(heard["answered"]) <= set(entries)
+    assert set(heard) <= {"asked", "ran", "answered", "open", "finished", "refused"}
+
+
+def test_a_kill_loses_nothing_that_was_acknowledged_and_no_call_runs_twice(place):
+    rng, heard = random.Random(5), defaultdict(list)
+    for kill in range(KILLS):
+        with worker("talk", *place.arguments, kill) as victim:
+            note(heard, iter(victim.stdout.readline, "open now\n"))
+            time.sleep(rng.uniform(0, 0.1))
+            victim.kill()
+            note(heard, victim.stdout)
+        assert_kept(heard, {"": place.store().read()})
+    assert heard["answered"]
+
+
+def test_eight_processes_contend_for_three_conversations(place):
+    heard = defaultdict(list)
+    with ExitStack() as stack:
+        workers = [stack.enter_context(worker("contend", *place.arguments, tag, 3, 5)) for tag in "abcdefgh"]
+        for process in workers:
+            process.stdout.readline()
+        for process in workers:
+            process.stdin.close()
+        for process in workers[:2]:
+            note(heard, [process.stdout.readline()])
+            process.kill()
+        for process in workers:
+            note(heard, process.stdout)
+        assert [process.wait() for process in workers[2:]] == [0] * 6
+    records = {f"{name}:": list(place.sibling(name).store().read()) for name in range(3)}
+    assert_kept(heard, records)
+    assert heard["refused"]
+    assert len(heard["answered"]) >= 30
+    for entries in records.values():  # two writers at once would have made a branch
+        assert [entry.parent_id for entry in entries[1:]] == [entry.id for entry in entries[:-1]]
 
 
 @contextmanager

@@ -205,10 +205,10 @@ class Database(ABC):
         )
 
     def page(self, conversation: int, start: int, end: int) -> list[Any]:
-        """The (id, line) of each entry that starts in a range of bytes."""
+        """The (id, parent, line) of each entry that starts in a range of bytes."""
         return self.query(
-            "SELECT id, line FROM agentloop_entries WHERE conversation = ? AND start >= ? AND start < ? "
-            "ORDER BY start",
+            "SELECT id, parent_id, line FROM agentloop_entries "
+            "WHERE conversation = ? AND start >= ? AND start < ? ORDER BY start",
             *(conversation, start, end),
         )
 

@@ -128,7 +128,15 @@ class SqlStore:
 
     def read(self) -> Record:
         with self.reading() as (conversation, lines):
-            return Record(LazyEntries(dict(lines), self._decode), conversation.leaf_id)
+            stored: dict[str, Entry | bytes] = {}
+            wanted = {conversation.leaf_id}
+            for entry_id, parent_id, line in lines:
+                stored[entry_id] = line
+                wanted.add(parent_id)
+        for lost in wanted - stored.keys():
+            if lost is not None:
+                raise self._lost(lost)
+        return Record(LazyEntries(stored, self._decode), conversation.leaf_id)
 
     async def close(self) -> None:
         hold, self._hold = self._hold, None
@@ -136,8 +144,8 @@ class SqlStore:
             await hold.release()
 
     @contextmanager
-    def reading(self) -> Iterator[tuple[Conversation, Iterator[tuple[str, bytes]]]]:
-        """The conversation as it is now, and each entry's id and line. Needs no hold, and writes nothing."""
+    def reading(self) -> Iterator[tuple[Conversation, Iterator[tuple[str, str | None, bytes]]]]:
+        """The conversation as it is now, and each entry's id, parent and line. Needs no hold."""
         database = self._database()
         try:
             if (conversation := self._find(database)) is None:
@@ -147,7 +155,14 @@ class SqlStore:
                 database.page(conversation.id, start, min(start + PAGE_BYTES, size))
                 for start in range(0, size, PAGE_BYTES)
             )
-            yield conversation, ((entry_id, line.encode()) for page in pages for entry_id, line in page)
+            yield (
+                conversation,
+                (
+                    (entry_id, parent_id, line.encode())
+                    for page in pages
+                    for entry_id, parent_id, line in page
+                ),
+            )
         finally:
             database.rest()
 

@@ -16,7 +16,7 @@ from agentloop.storage.threads import in_thread
 def to_file(record: SqlStore, path: Path) -> None:
     """Write a conversation to a new file. A session may be writing to it meanwhile."""
     with record.reading() as (conversation, entries):
-        lines = chain([conversation.header.encode()], (line for _, line in entries))
+        lines = chain([conversation.header.encode()], (line for _, _, line in entries))
         write_new(path, (line + b"\n" for line in lines))
 
 
