@@ -13,6 +13,8 @@ from support import MODEL, STATED
 import agentloop
 from agentloop.records import store_at
 
+KEPT = []
+
 
 def say(line):
     os.write(1, f"{line}\n".encode())
@@ -74,7 +76,8 @@ async def contend(place, key, tag, conversations, prompts):
 
 async def hold(place, key, fork=""):
     """Open a record and keep it, with a forked child that outlives this process if asked."""
-    await store_at(place, key or None).open()
+    await (store := store_at(place, key or None)).open()
+    KEPT.append(store)
     if fork and os.fork() == 0:
         say("held")
         sys.stdin.read()

@@ -91,7 +91,7 @@ def test_eight_processes_create_the_tables_at_once(fresh):
 async def test_tables_of_a_later_release_are_left_alone(fresh):
     async with opened(fresh.store()):
         sql(fresh.where, "UPDATE agentloop_schema SET version = 2")
-        with pytest.raises(agentloop.RecordError, match="version 2 .* Upgrade"):
+        with pytest.raises(agentloop.RecordError, match=r"version 2 .* Upgrade"):
             await fresh.sibling("2").store().open()
     assert sql(fresh.where, "SELECT count(*) FROM agentloop_conversations") == [(1,)]
 

@@ -153,6 +153,10 @@ async def test_new_ids_avoid_those_of_another_program(path):
             await store.append([said(expected, None)])
 
 
+def test_a_file_with_every_field_of_the_second_release_opens_whole():
+    assert agentloop.read_record(ROOT / "tests/data/record-0.2.jsonl").entries == EVERY_FIELD
+
+
 async def test_pi_meets_no_block_or_stop_reason_that_it_does_not_know(path):
     async with opened(FileStore(path)) as store:
         await store.append(EVERY_FIELD)

@@ -84,14 +84,14 @@ async def test_a_server_that_stays_away_is_named_and_the_hold_is_released_when_i
                     await store.append([said("a", None)])
         finally:
             pg_ctl("start")
+        held = "SELECT 1 FROM agentloop_conversations WHERE key = ? AND holder IS NOT NULL"
         async with asyncio.timeout(30):
-            while sql(
-                place.where, "SELECT 1 FROM agentloop_conversations WHERE key = ? AND holder > 0", place.key
-            ):
-                await asyncio.sleep(0.05)
+            while await asyncio.to_thread(sql, place.where, held, place.key):
+                pass
 
 
 async def test_a_wrong_password_is_not_quoted(place):
+    url = place.where.replace("@", "hunter2@")
     with pytest.raises(agentloop.RecordError, match="password authentication failed") as caught:
-        await agentloop.sql_record(place.where.replace("@", "hunter2@"), "key").open()
+        await agentloop.sql_record(url, "key").open()
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
