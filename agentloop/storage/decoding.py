@@ -165,7 +165,8 @@ def _block(raw: dict[str, Any]) -> Block | None:
     extra = _extra(raw["extra"]) if "extra" in raw else None
     match raw.get("type"):
         case "text":
-            return Text(convert(raw, _Text).text, extra)
+            text = raw.get("text")  # most blocks are these, so the slower check is left for a bad one
+            return Text(text if type(text) is str else convert(raw, _Text).text, extra)
         case "image":
             image = convert(raw, _Image)
             return Image(image.data, image.mime_type, extra)

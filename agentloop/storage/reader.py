@@ -17,6 +17,7 @@ from actors.domain.errors import RecordError
 from agentloop.storage.decoding import decode_entry
 from agentloop.storage.lines import (
     Lines,
+    Link,
     Path,
     is_header,
     is_torn_header,
@@ -56,8 +57,9 @@ class Loaded(NamedTuple):
 
 def last_number(ids: Collection[str]) -> int:
     """Ids count up in hexadecimal. None of `ids` lies past this number."""
-    count = f"{len(ids):08x}"
-    return max((int(it, 16) for it in ids if it > count and _NUMBER.fullmatch(it)), default=len(ids))
+    if set(map(len, ids)) == {8} and _NUMBER.fullmatch(highest := max(ids)):  # the usual case, and quick
+        return int(highest, 16)
+    return max((int(it, 16) for it in filter(_NUMBER.fullmatch, ids)), default=0)
 
 
 def _damage(path: Path, number: int, cause: str) -> RecordError:
@@ -103,10 +105,13 @@ class LazyEntries(MutableMapping[str, Entry]):
         return len(self._stored)
 
 
-def _check_late_parents(
-    path: Path, late: dict[str, tuple[int, str]], parents: dict[str, str | None], torn: list[int]
-) -> None:
+def _links(path: Path) -> Iterator[tuple[int, Link]]:
+    return ((offset, read[0]) for _, offset, line in numbered_lines(path) if (read := read_link(line)))
+
+
+def _check_late_parents(path: Path, late: dict[str, tuple[int, str]], torn: list[int]) -> None:
     """`late` holds the entries whose parent had not been read yet, which every cycle has one of."""
+    parents = {link.id: link.parent_id for _, link in _links(path)}
     for number, parent_id in late.values():
         if parent_id not in parents:
             if culprit := max((line for line in torn if line < number), default=0):
@@ -138,11 +143,11 @@ def _find_header(path: Path, lines: Lines, torn: list[int]) -> tuple[int, bytes 
     return 0, None
 
 
-def survey(path: Path, keep: Callable[[str, int, bytes], None] | None = None) -> Survey:
-    """Check the tree. `keep` is given each entry's id, offset and line."""
+def survey(path: Path, keep: dict[str, Entry | bytes] | None = None) -> Survey:
+    """Check the tree. `keep` is filled with each entry's line, by its id."""
     found, lines = Survey(), numbered_lines(path)
     found.header_line, found.header = _find_header(path, lines, found.torn_lines)
-    parents: dict[str, str | None] = {}
+    seen = {} if keep is None else keep
     late: dict[str, tuple[int, str]] = {}
     awaited, leaf_id, number = found.late_parents, None, 0
     for number, offset, line in lines:
@@ -155,40 +160,31 @@ def survey(path: Path, keep: Callable[[str, int, bytes], None] | None = None) ->
             continue
         link = read[0]
         entry_id, parent_id = link.id, link.parent_id
-        if entry_id in parents:
+        if entry_id in seen:
             raise _damage(path, number, f"the id {entry_id!r} is repeated")
-        if parent_id == leaf_id:
-            parent_id = leaf_id  # one string in memory, and not two
-        elif parent_id is not None and parent_id not in parents:
+        if parent_id != leaf_id and parent_id is not None and parent_id not in seen:
             late[entry_id], awaited[parent_id] = (number, parent_id), 0
         if awaited and entry_id in awaited:
             awaited[entry_id] = offset + len(line)
         if link.custom_type and (kind := link.kind):
             found.custom.setdefault(kind, array("Q")).append(offset)
-        if keep:
-            keep(entry_id, offset, read[1])
-        parents[entry_id] = parent_id
+        seen[entry_id] = b"" if keep is None else read[1]
         leaf_id = entry_id
-    _check_late_parents(path, late, parents, found.torn_lines)
-    found.last_line, found.leaf_id, found.last_number = number, leaf_id, last_number(parents)
+    if late:
+        _check_late_parents(path, late, found.torn_lines)
+    found.last_line, found.leaf_id, found.last_number = number, leaf_id, last_number(seen)
     return found
 
 
 def load(path: Path) -> Loaded:
     """The whole record, in memory. What happens to the file afterwards does not change it."""
     stored: dict[str, Entry | bytes] = {}
-    offsets = array("Q")  # kept apart, so that the collector has nothing to trace
-
-    def keep(entry_id: str, offset: int, line: bytes) -> None:
-        stored[entry_id] = line
-        offsets.append(offset)
 
     def decode(entry_id: str, line: bytes) -> Entry:
         try:
             return decode_entry(line)
         except (ValueError, RecursionError):
-            return decode_at(path, offsets[list(stored).index(entry_id)], line)
+            return decode_at(path, next((at for at, link in _links(path) if link.id == entry_id), 0), line)
 
-    found = survey(path, keep)
-    entries = LazyEntries(stored, decode)
-    return Loaded(Record(entries, found.leaf_id), found.has_header, found.torn_lines)
+    found = survey(path, stored)
+    return Loaded(Record(LazyEntries(stored, decode), found.leaf_id), found.has_header, found.torn_lines)
