@@ -67,9 +67,7 @@ async def contend(place, key, tag, conversations, prompts):
                 result = await session.prompt(f"{tag}-{number}")
                 say(f"{result.outcome} {name}:{session.record.leaf_id}")
                 number += 1
-        except agentloop.RecordError as error:
-            if "is locked" not in str(error):
-                raise
+        except agentloop.RecordLocked:
             say(f"refused {name}")
             await anyio.sleep(0.01)
 

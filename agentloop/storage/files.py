@@ -12,6 +12,7 @@ from actors.domain.conversation.entries import Entry, OtherEntry, Record, Window
 from actors.domain.errors import RecordError
 from agentloop.storage.disk import close_on_fork, owner_only, sync_file, sync_folder, try_lock, unlock
 from agentloop.storage.encoding import encode_entry, new_header
+from agentloop.storage.errors import locked
 from agentloop.storage.lines import Link, Path, file_name, lines_at, lines_backwards, read_link
 from agentloop.storage.reader import Survey, decode_at, load, survey
 from agentloop.storage.sieve import Sieve
@@ -33,7 +34,7 @@ class FileStore:
 
     async def open(self) -> list[Entry]:
         if self._file:
-            raise RecordError(f"{self._path} is locked: another session is writing to it")
+            raise locked(self._path)
         try:
             self._lock()
             self._survey, span = await self._in_thread(self._read_span)
@@ -103,14 +104,14 @@ class FileStore:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise RecordError(f"{self._path} is not a regular file")
         try:
-            locked = try_lock(file.fileno())
+            ours = try_lock(file.fileno())
         except OSError as error:
             raise RecordError(
                 f"The record {self._path} is on a file system without locks ({error.strerror}), so a second "
                 "writer could not be kept out. Keep it on a local disk, or in a database with sql_record()."
             ) from error
-        if not locked:
-            raise RecordError(f"{self._path} is locked: another session is writing to it")
+        if not ours:
+            raise locked(self._path)
         self._identity = os.fstat(file.fileno())
         self._size = self._identity.st_size
         self._sync_failure = None

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import anyio
 
 from actors.domain.errors import RecordError
+from agentloop.storage.errors import locked
 from agentloop.storage.sql.database import (
     Conversation,
     Database,
@@ -53,7 +54,7 @@ class Hold:
         if seen and seen.holder not in (None, self.database.holder):
             seen, present = await self._watch(seen, present)
         if present or not (conversation := await self.call(self._take, seen)):
-            raise RecordError(f"{self._name} is locked: another session is writing to it")
+            raise locked(self._name)
         self.conversation, self._taken = conversation, True
 
     async def _watch(self, first: Conversation, present: bool) -> tuple[Conversation | None, bool]:

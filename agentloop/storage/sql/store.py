@@ -7,6 +7,7 @@ from actors.domain.conversation.entries import Entry, Record, span_of
 from actors.domain.errors import RecordError
 from agentloop.storage.decoding import decode_entry
 from agentloop.storage.encoding import encode_entry
+from agentloop.storage.errors import locked
 from agentloop.storage.lines import read_link
 from agentloop.storage.reader import LazyEntries
 from agentloop.storage.sieve import Sieve, is_plain
@@ -64,7 +65,7 @@ class SqlStore:
 
     async def open(self) -> list[Entry]:
         if self._hold and not self._hold.inherited:
-            raise RecordError(f"{self.name} is locked: another session is writing to it")
+            raise locked(self.name)
         hold = self._hold = Hold(self._database(), self.key, self.name, self._timeout)
         try:
             await hold.take()
