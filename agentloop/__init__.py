@@ -42,6 +42,7 @@ from agentloop.opening import open_session
 from agentloop.providers import anthropic_provider, openai_provider, provider, responses_provider
 from agentloop.records import RecordView, export_record, import_record, read_record, sql_record
 from agentloop.session import Session
+from agentloop.storage.errors import RecordLocked
 from agentloop.tools import tool
 
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ __all__ = [
     "ProviderError",
     "ProviderOutput",
     "RecordError",
+    "RecordLocked",
     "RecordView",
     "Reply",
     "Report",
