@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, assert_never
 
 from attrs import evolve
 
+from actors.domain.compaction.masking import is_mask
 from actors.domain.conversation.entries import (
     BRANCH,
     CALLS,
@@ -76,21 +77,25 @@ def usage_of(entry: Entry) -> Usage:
     return entry.usage if isinstance(entry, CompactionEntry | OtherEntry) else NO_USAGE
 
 
-def listed(entry: Entry, kind: str, key: str) -> list[str]:
-    """A list in one of our `custom` entries. A file may hold anything there."""
-    value = (entry.data or {}).get(key) if isinstance(entry, OtherEntry) and entry.kind == kind else None
+def as_list(value: object) -> list[str]:
+    """A file may hold anything where a list belongs."""
     return list(map(str, value)) if isinstance(value, list | tuple) else [str(value)] if value else []
+
+
+def listed(entry: Entry, kind: str, key: str) -> list[str]:
+    """A list in one of our `custom` entries, if the entry is of that kind."""
+    return (
+        as_list((entry.data or {}).get(key)) if isinstance(entry, OtherEntry) and entry.kind == kind else []
+    )
 
 
 def effect_of(edit: ContextEdit, target: Entry | None) -> Effect:
     if edit.content is None:
         return "omitted"
-    if not isinstance(target, MessageEntry):
-        return "replaced"
-    old, new = target.message.text, text_of(edit.content)
-    if len(new) < len(old) and new[:_HEAD] == old[:_HEAD]:
-        return "clipped"
-    return "masked" if isinstance(target.message, ToolResultMessage) else "replaced"
+    if is_mask(edit.content):
+        return "masked"
+    old, new = target.message.text if isinstance(target, MessageEntry) else "", text_of(edit.content)
+    return "clipped" if len(new) < len(old) and new[:_HEAD] == old[:_HEAD] else "replaced"
 
 
 def describe_message(message: Message) -> Description:
@@ -125,28 +130,40 @@ def _compaction(entry: CompactionEntry) -> Description:
     return Description("repair", label, sizes, [Part("text", "", entry.summary)])
 
 
-def _calls(entry: OtherEntry) -> Description:
-    for key, label in (
-        ("pending", "Paused for approval"),
-        ("started", "Tools started"),
-        ("waiting", "Tools queued"),
-    ):
-        if ids := listed(entry, CALLS, key):
-            return Description("change" if key == "pending" else "quiet", label, count(len(ids), "call"))
-    return Description("quiet", "Calls decided")
+def _calls(entry: OtherEntry, entries: Mapping[str, Entry]) -> Description:
+    """The status of a reply's calls. What a user decided is the difference from the status before it."""
+    reply = reply_of(entries.get("".join(listed(entry, CALLS, "reply")), entry))
+    by_id = {call.id: call for call in reply.tool_calls} if reply else {}
+
+    def named(verb: str, ids: Sequence[str]) -> str:
+        names = ", ".join(by_id[one].name if one in by_id else one for one in ids)
+        return one_line(f"{verb} {names}", 200) if ids else ""
+
+    started, waiting, pending = (listed(entry, CALLS, key) for key in ("started", "waiting", "pending"))
+    if pending:
+        return Description("change", "Paused for approval", named("of", pending))
+    if asked := listed(entries.get(entry.parent_id or "", entry), CALLS, "pending"):
+        denied = set(asked).difference(started, waiting)
+        approved = named("approved", [one for one in asked if one not in denied])
+        decisions = (approved, named("denied", [one for one in asked if one in denied]))
+        return Description("change", "Decided", "; ".join(filter(None, decisions)))
+    running = named("running", started), named("then", waiting)
+    return Description("quiet", "Tools", ", ".join(filter(None, running)))
 
 
-def _other(entry: OtherEntry) -> Description:
+def _other(entry: OtherEntry, entries: Mapping[str, Entry]) -> Description:
     data: Mapping[str, Any] = entry.data or {}
     model = one_line(model_name(data.get("provider"), data.get("model")))
     if entry.kind == SHAPE:
         changes = "\n".join(listed(entry, SHAPE, "changes"))
-        return Description("change", "Request reshaped", f"for {model}", [Part("text", "", changes)])
+        return Description(
+            "change", "Reshaped", f"this request and later ones to {model}", [Part("text", "", changes)]
+        )
     if entry.kind == FALLBACK:
         why = Part("error", "The model before it failed with", str(data.get("error", "")))
         return Description("change", "Fell back", f"to {model}", [why])
     if entry.kind == CALLS:
-        return _calls(entry)
+        return _calls(entry, entries)
     if entry.kind == BRANCH:
         return Description("quiet", "Went back to an earlier entry")
     return _foreign(entry.kind, [Part("code", "", as_json(data))] if data else [])
@@ -158,13 +175,13 @@ def _foreign(kind: str, parts: Sequence[Part]) -> Description:
     return Description("quiet", "Another program's entry", one_line(kind), parts)
 
 
-def describe(entry: Entry, target: Entry | None = None) -> Description:
-    """`target` is the entry that an edit applies to."""
+def describe(entry: Entry, entries: Mapping[str, Entry]) -> Description:
+    """`entries` holds the whole record by id, because an entry may speak of another."""
     match entry:
         case MessageEntry():
             return describe_message(entry.message)
         case ContextEdit():
-            return _edit(entry, target)
+            return _edit(entry, entries.get(entry.target_id))
         case CompactionEntry():
             return _compaction(entry)
         case WindowEntry():
@@ -176,6 +193,6 @@ def describe(entry: Entry, target: Entry | None = None) -> Description:
                 entry.kind, content_parts(entry.content) or [Part("text", "", entry.preamble or "")]
             )
         case OtherEntry():
-            return _other(entry)
+            return _other(entry, entries)
         case _:
             assert_never(entry)

@@ -5,13 +5,12 @@ A run's events add what leaves no entry: waits, failed compactions, and how each
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Literal
 
 from attrs import evolve, frozen
 
 from actors.domain import events
-from actors.domain.classify import Verdict
 from actors.domain.conversation.entries import CompactionEntry, ContextEdit, MessageEntry
 from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.recovery.verdicts import judge_error, provider_words
@@ -43,18 +42,22 @@ def _retry(event: events.RetryStart) -> str:
 
 
 def _failed_request(row: Row, reply: AssistantMessage, after: Sequence[events.Event]) -> Incident:
-    verdict: Verdict | None = next((e.verdict for e in after if isinstance(e, events.AttemptFailed)), None)
-    if verdict is None and reply.stop_reason == "error":
-        verdict = judge_error(reply)
-    detail = f"{VERDICTS[verdict.kind]}: {verdict.reason}." if verdict else ""
-    waits = (e for e in after if isinstance(e, events.RetryStart) and e.type == "auto_retry_start")
+    verdict = judge_error(reply) if reply.stop_reason == "error" else None
+    reshape = retry = ""
+    for event in takewhile(lambda event: not isinstance(event, events.CompactionStart), after):
+        match event:
+            case events.AttemptFailed():  # the loop knew more than the error's words
+                verdict = event.verdict
+            case events.RetryStart():
+                retry = _retry(event)
+            case events.RequestReshaped():
+                reshape = f" Sent again in a plainer form: {event.change}."
+    detail = f"{VERDICTS[verdict.kind]}: {verdict.reason}.{reshape}" if verdict else ""
     title = {"error": "Request failed", "aborted": "Request aborted"}.get(
         reply.stop_reason, "Reply cut short"
     )
     parts = [Part("error", "", words)] if (words := provider_words(reply)) else []
-    return Incident(
-        "failure", title, detail, parts, row.entry.id, is_request=True, retry="".join(map(_retry, waits))
-    )
+    return Incident("failure", title, detail, parts, row.entry.id, is_request=True, retry=retry)
 
 
 def _is_repair(row: Row) -> bool:
@@ -94,12 +97,23 @@ def _recorded(rows: Iterable[Row]) -> Iterator[Incident]:
                 yield Incident("change", label, detail, parts, row.entry.id)
 
 
-def _with_cause(repair: Incident, end: events.CompactionEnd) -> Incident:
-    title = f"{repair.title.split()[0]} {COMPACTION_REASONS[end.reason]}"
-    if repair.kind == "compaction":
-        return evolve(repair, title=title)
-    sizes = f"from {count(end.result.tokens_before, 'token')} to {end.result.tokens_after:,}"
-    return evolve(repair, title=title, detail=f"{sizes}; {repair.detail}")
+def _take(rows: deque[Row], repairs: int) -> Iterator[Row]:
+    """The first rows, up to and with that many of a repair."""
+    while rows and repairs:
+        repairs -= _is_repair(rows[0])
+        yield rows.popleft()
+
+
+def _compacted(rows: Iterable[Row], end: events.CompactionEnd, entry_id: str) -> Iterator[Incident]:
+    """Only a compaction's entry holds its reason and its sizes, so the event gives those of a trim."""
+    why, result, found = COMPACTION_REASONS[end.reason], end.result, list(_recorded(rows))
+    sizes = f"from {count(result.tokens_before, 'token')} to {result.tokens_after:,}"
+    for incident in found:
+        if incident.kind == "trim":
+            incident = evolve(incident, title=f"{incident.title} {why}", detail=f"{sizes}; {incident.detail}")
+        yield incident
+    if not found:
+        yield Incident("change", "Output cap lowered", "with the context left as it is", entry_id=entry_id)
 
 
 def _unrecorded(event: events.Event, entry_id: str) -> Incident | None:
@@ -122,17 +136,21 @@ def _around(first: Row, rest: Sequence[Row], after: Sequence[events.Event]) -> I
     reply = reply_of(first.entry)
     if reply and (reply.failed or (reply.stop_reason == "length" and first.state == "omitted")):
         yield _failed_request(first, reply, after)
-    recorded = deque(_recorded([first, *rest]))
+    rows, edits = deque([first, *rest]), 0
     for event in after:
-        is_repair = isinstance(event, events.CompactionEnd) and event.result.outcome == "compacted"
-        told = _unrecorded(event, first.entry.id)
-        while (is_repair or told) and recorded and recorded[0].kind == "change":
-            yield recorded.popleft()
-        if isinstance(event, events.CompactionEnd) and is_repair and recorded:
-            yield _with_cause(recorded.popleft(), event)
-        elif told:
-            yield told
-    yield from recorded
+        match event:
+            case events.ContextEdited(omitted=False):
+                edits += 1
+            case events.CompactionEnd(result=result) if result.outcome == "compacted":
+                yield from _compacted(
+                    _take(rows, edits + (result.summary is not None)), event, first.entry.id
+                )
+                edits = 0
+            case _ if told := _unrecorded(event, first.entry.id):
+                while rows and not _is_repair(rows[0]):
+                    yield from _recorded([rows.popleft()])
+                yield told
+    yield from _recorded(rows)
 
 
 def _by_message(rows: Iterable[Row]) -> Iterator[list[Row]]:

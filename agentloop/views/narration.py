@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from actors.domain import events
+from actors.domain.compaction import masking
 from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.results import PromptResult
 from agentloop.views.descriptions import describe_message
@@ -61,8 +62,8 @@ def recovery_line(event: events.Event) -> str | None:
         case events.AttemptFailed(verdict=verdict):
             limit = f" (limit {verdict.limit:,})" if verdict.limit else ""
             return f"{VERDICTS[verdict.kind].lower()}: {verdict.reason}{limit}"
-        case events.ContextEdited():
-            return f"{'omitted' if event.omitted else 'shortened'} entry {one_line(event.target_id)}: {event.reason}"
+        case events.ContextEdited() if event.reason != masking.REASON:  # masks come by the dozen
+            return f"{'omitted' if event.omitted else 'clipped'} entry {one_line(event.target_id)}: {event.reason}"
         case events.RetryStart():
             what = "the summary" if event.type == "summary_retry_start" else "the request"
             return f"waiting {event.delay:.1f} s to repeat {what} (retry {event.attempt}): {one_line(event.error)}"

@@ -14,7 +14,7 @@ from actors.domain.conversation.entries import (
 )
 from actors.domain.conversation.messages import NO_USAGE, Usage
 from actors.domain.conversation.projection import project
-from agentloop.views.descriptions import Description, Effect, describe, effect_of, reply_of, usage_of
+from agentloop.views.descriptions import Description, Effect, as_list, describe, effect_of, reply_of, usage_of
 from agentloop.views.parts import Part
 
 # Deeper branches are not indented further, so that output stays linear in the record.
@@ -62,12 +62,21 @@ def rows(record: Record) -> Iterator[Row]:
     current = {entry.id for entry in branch}
     edits = {entry.target_id: entry for entry in reversed(branch) if isinstance(entry, ContextEdit)}
     shown = {row.entry_id for row in project(record.span())}
+    # A summary's own entry cannot cover what lies among the kept ones, so edits omit those.
+    in_summaries = {
+        one
+        for entry in branch
+        if isinstance(entry, CompactionEntry)
+        for one in as_list((entry.details or {}).get("summarised"))
+    }
 
     def fate(entry: Entry) -> tuple[State, Sequence[Part] | None]:
         if entry.id not in current:
             return "other branch", None
+        if entry.id in in_summaries and entry.id not in shown:
+            return "summarised", None
         if (edit := edits.get(entry.id)) and (edit.content is None or entry.id in shown):
-            return effect_of(edit, entry), None if edit.content is None else describe(edit, entry).parts
+            return effect_of(edit, entry), None if edit.content is None else describe(edit, entries).parts
         if entry.id in shown or not isinstance(entry, MessageEntry | NoteEntry | CompactionEntry):
             return "", None
         return "failed" if (reply := reply_of(entry)) and reply.failed else "summarised", None
@@ -76,10 +85,14 @@ def rows(record: Record) -> Iterator[Row]:
     for entry, depth, starts_branch in _walk(record, current):
         is_request = entry.id in current and reply_of(entry) is not None
         requests += is_request
-        description = describe(
-            entry, entries.get(entry.target_id) if isinstance(entry, ContextEdit) else None
+        yield Row(
+            entry,
+            describe(entry, entries),
+            *fate(entry),
+            requests if is_request else None,
+            depth,
+            starts_branch,
         )
-        yield Row(entry, description, *fate(entry), requests if is_request else None, depth, starts_branch)
 
 
 def total_usage(record: Record) -> Usage:

@@ -14,7 +14,7 @@ OUTCOMES = {
 VERDICTS = {
     "transient": "Worth repeating",
     "overflow": "Needs a smaller context",
-    "stop": "Not worth repeating",
+    "stop": "Not worth repeating as it is",
 }
 COMPACTION_REASONS = {
     "threshold": "near the window's limit",

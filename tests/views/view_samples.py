@@ -37,7 +37,7 @@ def long_run(prompts=30):
     return scenario(
         turn * prompts,
         [{"prompt": "Read the log again.", "times": prompts}],
-        {"limit": 30_000, "overflow_error": STATED},
+        {"limit": 20_000, "overflow_error": STATED},
         description="A long day of reading logs.",
         model={"context_window": 100_000},
         tools={"read": {"result": {"repeat": "GET /health 200\n", "times": 120}}},
