@@ -1,16 +1,17 @@
 """What a run of a scenario showed, and whether that is what was expected."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from attrs import field, frozen
+from attrs import asdict, field, frozen
 
 from actors.domain.conversation.entries import CompactionEntry, ContextEdit, Entry, MessageEntry
-from actors.domain.conversation.messages import AssistantMessage
+from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, Usage
 from actors.domain.events import CompactionEnd, CompactionStart, Event, MessageEnd
 from actors.domain.results import PromptResult
 from agentloop.records import RecordView
 from agentloop.testing.scenario_format import Expect
+from agentloop.testing.script import Prices
 from agentloop.testing.scripted import Seen
 
 _UNREPORTED = (
@@ -67,10 +68,16 @@ def _difference(expected: Sequence[str], got: Sequence[str]) -> str | None:
 
 @frozen(kw_only=True)
 class Report:
+    # A prompt that was killed has the outcome "killed", and no result.
+    outcomes: list[str]
     results: list[PromptResult] = field(repr=False)
     requests: list[Seen] = field(repr=False)
     # Each event with its virtual time.
     timeline: list[tuple[float, Event]] = field(repr=False)
+    # The time of each kill, and the type of the event at which it came.
+    kills: list[tuple[float, str]] = field(repr=False)
+    # By provider.
+    prices: Mapping[str, Prices | None] = field(repr=False)
     record: RecordView = field(repr=False)
     expect: Expect = field(repr=False)
     tool_runs: int
@@ -79,8 +86,22 @@ class Report:
     violations: list[Check]
 
     @property
-    def outcomes(self) -> list[str]:
-        return [result.outcome for result in self.results]
+    def providers(self) -> list[str]:
+        """Who wrote the last reply of each result."""
+        return [result.message.provider if result.message else "" for result in self.results]
+
+    @property
+    def usage(self) -> Usage:
+        """What the providers billed, whether or not the loop was told."""
+        return sum((seen.usage for seen in self.requests), NO_USAGE)
+
+    @property
+    def cost(self) -> float | None:
+        """None unless every provider has prices."""
+        prices = {name: each for name, each in self.prices.items() if each}
+        if len(prices) < len(self.prices):
+            return None
+        return round(sum(prices[seen.provider].cost(seen.usage) for seen in self.requests), 9)
 
     @property
     def entries(self) -> list[str]:
@@ -94,7 +115,7 @@ class Report:
     def checks(self) -> list[Check]:
         """Each expectation of the scenario, and then each broken invariant."""
         expect, checks = self.expect, []
-        for key in ("outcomes", "entries", "events"):
+        for key in ("outcomes", "entries", "events", "providers"):
             if (expected := getattr(expect, key)) is not None:
                 checks.append(Check(key, _difference(expected, getattr(self, key))))
         if expect.tool_runs is not None:
@@ -105,9 +126,19 @@ class Report:
             problem = f"expected {least:g} to {most:g} s, got {self.elapsed:g}"
             checks.append(Check("elapsed", None if least <= self.elapsed <= most else problem))
         rejected, compactions = sum(seen.rejected for seen in self.requests), self.entries.count("compaction")
-        for key, got in (("max_rejected", rejected), ("max_compactions", compactions)):
+        usage = self.usage
+        for key, got in (
+            ("max_rejected", rejected),
+            ("max_compactions", compactions),
+            ("max_billed_tokens", usage.prompt_tokens + usage.output),
+            ("max_cost", self.cost),
+        ):
             if (bound := getattr(expect, key)) is not None:
                 checks.append(Check(key, None if got <= bound else f"expected at most {bound}, got {got}"))
+        if (wanted := expect.min_cached_share) is not None:
+            share = usage.cache_read / (usage.prompt_tokens or 1)
+            problem = f"expected at least {wanted:g}, got {share:.3f}"
+            checks.append(Check("min_cached_share", None if share >= wanted else problem))
         return checks + self.violations
 
     @property
@@ -130,4 +161,4 @@ class Report:
             "requests": [{key: getattr(seen, key) for key in keys} for seen in self.requests],
             "tool_runs": self.tool_runs,
             "elapsed": self.elapsed,
-        }
+        } | ({} if self.cost is None else {"usage": asdict(self.usage), "cost": self.cost})

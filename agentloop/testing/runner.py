@@ -1,172 +1,211 @@
 """Run a scenario on the real loop, on virtual time."""
 
-import asyncio
 import os
-import random
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import wraps
+from typing import Any, Unpack
 
 import anyio
 from attrs import evolve
 
 from actors.domain.conversation.cleaning import well_formed
-from actors.domain.conversation.messages import Content, Text
-from actors.domain.errors import ToolError
+from actors.domain.conversation.messages import Content, ToolCall
 from actors.domain.events import Event
-from actors.domain.hooks import BeforeCompactHook, BeforeCompactResult, MessageEndHandler
-from actors.domain.policies import Compaction, Retry
-from actors.domain.requests import Model, ToolSpec
+from actors.domain.hooks import MessageEndEvent, MessageEndHandler
 from actors.domain.results import PromptResult
-from actors.protocol import Tool
-from actors.provider import FunctionActor
+from actors.protocol import Tool, current_call
+from actors.store import MemoryStore, Store
 from actors.tracing import Logger
-from agentloop.errors import overflow_guard
 from agentloop.opening import open_session
+from agentloop.records import store_at
 from agentloop.session import Session
 from agentloop.testing.clock import run_virtual
 from agentloop.testing.invariants import InvariantChecker
+from agentloop.testing.kills import KillableStore
+from agentloop.testing.options import Parts, check_parts, declared_model, session_options
 from agentloop.testing.report import Report
 from agentloop.testing.scenario import ScenarioSource, load_scenario
-from agentloop.testing.scenario_format import Scenario, ScriptedTool, Step
-from agentloop.testing.script import to_data
-from agentloop.testing.scripted import ScriptedProvider
-from agentloop.tools import as_tools
+from agentloop.testing.scenario_format import During, Scenario, Step
+from agentloop.testing.script import ScenarioError
+from agentloop.testing.scripted import ScriptedProvider, Seen
+
+NOT_APPROVED = "It was not approved."
 
 
-class Parts(TypedDict, total=False):
-    """A user's own pieces, to run a scenario with."""
-
-    # Added to the scenario's tools, replacing any of the same name.
-    tools: Iterable[Tool | Callable[..., Any]]
-    # Run after the scenario's guards.
-    on_message_end: Iterable[MessageEndHandler]
-    before_compact: BeforeCompactHook
-    # Answers in place of the scripted replies and summaries.
-    provider: FunctionActor
+def _decision(step: Step, pending: Sequence[ToolCall]) -> tuple[list[str], dict[str, str]]:
+    """The ids to approve, and the reason for denying each of the others. An id outranks a tool's name."""
+    verdicts = dict.fromkeys(() if isinstance(step.approve, bool) else step.approve) | step.deny
+    otherwise = None if step.approve is True else NOT_APPROVED
+    reasons = {call.id: verdicts.get(call.id, verdicts.get(call.name, otherwise)) for call in pending}
+    denied = {call_id: reason for call_id, reason in reasons.items() if reason is not None}
+    return [call_id for call_id in reasons if call_id not in denied], denied
 
 
-def _scripted_tool(name: str, script: ScriptedTool) -> Tool:
-    async def run(_: Mapping[str, Any]) -> Content:
-        if script.delay:
-            await anyio.sleep(script.delay)
-        if script.result is None:
-            raise ToolError(script.error)
-        return (Text(script.result.text),)
-
-    return Tool(ToolSpec(name, "", {"type": "object"}), run, concurrent=True)
-
-
-def _watched(tool: Tool, checker: InvariantChecker) -> Tool:
-    async def run(arguments: Mapping[str, Any]) -> Content:
-        checker.tool_ran(tool.spec.name, arguments)
-        return await tool.run(arguments)
-
-    return evolve(tool, run=run)
-
-
-def session_options(scenario: Scenario) -> dict[str, Any]:
-    """The arguments of `open_session` that a scenario sets."""
-    compaction = to_data(scenario.compaction)
-    cancels = compaction.pop("cancel", False)
-    return {
-        "model": Model(scenario.provider.name, scenario.model.context_window, scenario.model.max_tokens),
-        "system": scenario.system.text if scenario.system else "",
-        "tools": [_scripted_tool(name, script) for name, script in scenario.tools.items()],
-        "on_message_end": [overflow_guard(guard.contains, guard.provider) for guard in scenario.guards],
-        "before_compact": (lambda _: BeforeCompactResult(cancel=True)) if cancels else None,
-        "retry": Retry(**to_data(scenario.retry), jitter=random.Random(0).random),
-        "compaction": Compaction(**compaction),
-    }
+def _check_decisions(scenario: Scenario, tools: Sequence[Tool]) -> None:
+    """A misspelt name would otherwise deny a call in silence."""
+    for position, step in enumerate(scenario.steps):
+        for name in (*step.deny, *(() if isinstance(step.approve, bool) else step.approve)):
+            ids = (c.id for script in scenario.scripts for r in script.all_replies for c in r.tool_calls)
+            if not (
+                name in (tool.spec.name for tool in tools) or re.fullmatch(r"call_\d+", name) or name in ids
+            ):
+                raise ScenarioError(
+                    f"{name!r} is no tool and no scripted call's id - at `$.steps[{position}]`"
+                )
 
 
 class _Run:
-    def __init__(self, scenario: Scenario, parts: Parts) -> None:
-        if unknown := parts.keys() - Parts.__optional_keys__:
-            raise TypeError(f"unexpected argument {min(unknown)!r}")
-        self.scenario = scenario
-        self.parts = parts
-        self.provider = ScriptedProvider(scenario.provider)
-        if (own := parts.get("provider")) is not None:
-            if not isinstance(own, FunctionActor):
-                raise TypeError(
-                    "a scenario takes only a provider that @agentloop.provider made. "
-                    "One on real sockets cannot run on virtual time: point it at `agentloop serve`."
-                )
-            self.provider.name, self.provider.stand_in = own.name, own.function
-        self.checker = InvariantChecker(self.provider)
+    """One scenario, in as many sessions as its kills and `reopen` steps make."""
+
+    def __init__(self, scenario: Scenario, parts: Parts, store: Store, options: dict[str, Any]) -> None:
+        check_parts(parts)
+        self.scenario, self.store, self.deps = scenario, store, parts.get("deps")
+        self.requests: list[Seen] = []
+        self.providers = [ScriptedProvider(script) for script in scenario.scripts]
+        for provider in self.providers:
+            provider.requests = self.requests
+        if own := parts.get("provider"):
+            self.providers[0].name, self.providers[0].stand_in = own.name, own.function
+        self.checker = checker = InvariantChecker(scenario, self.requests)
+        given = session_options(scenario, parts)
+        _check_decisions(scenario, given["tools"])
+        handlers = [checker.before_handlers, *given["on_message_end"], checker.after_handlers]
+        models = [declared_model(each.provider, each.model) for each in scenario.fallbacks]
+        self.options = given | options
+        self.options["tools"] = [*map(self.watched, given["tools"])]
+        self.options["on_message_end"] = [*map(self.while_alive, handlers)]
+        self.options["fallbacks"] = [*zip(self.providers[1:], models, strict=True)]
+        self.hold = KillableStore(store)
         self.timeline: list[tuple[float, Event]] = []
         self.results: list[PromptResult] = []
+        self.outcomes: list[str] = []
+        self.kills: list[tuple[float, str]] = []
 
-    def options(self) -> dict[str, Any]:
-        options, checker = session_options(self.scenario), self.checker
-        tools = {each.spec.name: each for each in options["tools"] + as_tools(self.parts.get("tools", ()))}
-        handlers = [*options["on_message_end"], *self.parts.get("on_message_end", ())]
-        return options | {
-            "tools": [_watched(each, checker) for each in tools.values()],
-            "on_message_end": [checker.before_handlers, *handlers, checker.after_handlers],
-            "before_compact": self.parts.get("before_compact", options["before_compact"]),
-        }
+    def watched(self, tool: Tool) -> Tool:
+        async def run(arguments: Mapping[str, Any]) -> Content:
+            if self.hold.dead:
+                return ()
+            self.checker.tool_ran(tool, current_call.get().call_id, arguments)
+            return await tool.run(arguments)
 
-    async def play(self, more_options: dict[str, Any]) -> Report:
-        now = asyncio.get_running_loop().time
-        async with open_session(self.provider, **self.options(), **more_options) as session:
-            self.checker.opened(session)
-            session.subscribe(lambda event: self.timeline.append((now(), event)))
-            session.subscribe(self.checker.observe)
+        return evolve(tool, run=run)
+
+    def while_alive(self, handler: MessageEndHandler) -> MessageEndHandler:
+        @wraps(handler)
+        def guarded(event: MessageEndEvent) -> Any:
+            return None if self.hold.dead else handler(event)
+
+        return guarded
+
+    def observe(self, event: Event) -> None:
+        if not self.hold.dead:
+            self.timeline.append((anyio.current_time(), event))
+            self.checker.observe(event)
+
+    async def open(self, stack: AsyncExitStack) -> Session:
+        await stack.aclose()
+        self.hold = KillableStore(self.store)
+        session = await stack.enter_async_context(
+            open_session(self.providers[0], record=self.hold, **self.options)
+        )
+        self.checker.opened(session)
+        session.subscribe(self.observe)
+        return session
+
+    async def play(self) -> Report:
+        async with AsyncExitStack() as stack:
+            session = await self.open(stack)
             for step in self.scenario.steps:
                 for _ in range(step.times):
                     await self.take(step, session)
+                    if step.reopen or self.hold.dead:
+                        session = await self.open(stack)
             return Report(
                 results=self.results,
-                requests=self.provider.requests,
+                outcomes=self.outcomes,
+                requests=self.requests,
                 timeline=self.timeline,
+                kills=self.kills,
                 record=session.record,
                 expect=self.scenario.expect,
+                prices={each.name: each.script.prices for each in self.providers},
                 tool_runs=self.checker.tool_runs,
-                elapsed=round(now(), 3),
+                elapsed=round(anyio.current_time(), 3),
                 violations=self.checker.verdict(session),
             )
 
     async def take(self, step: Step, session: Session) -> None:
         if step.limit is not None:
-            self.provider.limit = step.limit
-            return
+            self.providers[0].limit = step.limit
+        elif step.wait is not None:
+            await anyio.sleep(step.wait)
+        elif step.prompt or (step.resume and session.unfinished) or (step.compact and not session.pending):
+            unsubscribe = session.subscribe(self.interference(step, session)) if step.actions else None
+            self.checker.step_starts(step)
+            result = await self.perform(step, session)
+            if unsubscribe:
+                unsubscribe()
+            if not self.hold.dead:
+                self.checker.step_ends(result)
+            if result:
+                self.outcomes.append("killed" if self.hold.dead else result.outcome)
+                self.results += [] if self.hold.dead else [result]
+
+    async def perform(self, step: Step, session: Session) -> PromptResult | None:
+        if step.prompt:
+            for provider in self.providers:
+                provider.prompt = well_formed(step.prompt.text)
+            self.checker.sent(step.prompt.text)
+            return await session.prompt(step.prompt.text, deps=self.deps)
+        if step.resume:
+            approved, denied = _decision(step, session.pending)
+            self.checker.decided(approved, denied)
+            return await session.resume(approve=approved, deny=denied, deps=self.deps)
+        await session.compact()
+        return None
+
+    def interference(self, step: Step, session: Session) -> Callable[[Event], None]:
         occurrences = Counter[str]()
 
         def interfere(event: Event) -> None:
             occurrences[event.type] += 1
             for action in step.actions:
-                if (action.on, action.occurrence) != (event.type, occurrences[event.type]):
-                    continue
-                if words := action.steer or action.follow_up:
-                    (session.steer if action.steer else session.follow_up)(words.text)
-                    self.checker.sent(words.text)
-                else:
-                    session.abort()
-                    self.checker.aborted()
+                if (action.on, action.occurrence) == (
+                    event.type,
+                    occurrences[event.type],
+                ) and not self.hold.dead:
+                    self.act(action, session)
 
-        unsubscribe = session.subscribe(interfere) if step.actions else None
-        self.checker.step_starts()
-        if step.prompt is None:
-            await session.compact()
-        else:
-            self.provider.prompt = well_formed(step.prompt.text)
-            self.checker.sent(step.prompt.text)
-            self.results.append(await session.prompt(step.prompt.text))
-        self.checker.step_ends(is_prompt=step.prompt is not None)
-        if unsubscribe:
-            unsubscribe()
+        return interfere
+
+    def act(self, action: During, session: Session) -> None:
+        if words := action.steer or action.follow_up:
+            (session.steer if action.steer else session.follow_up)(words.text)
+            return self.checker.sent(words.text)
+        if action.kill:
+            self.hold.dead = True
+            self.kills.append((anyio.current_time(), action.on))
+        self.checker.aborted()
+        return session.abort()
 
 
 def run_scenario(
     scenario: ScenarioSource,
     *,
-    record: str | os.PathLike[str] | None = None,
+    record: str | os.PathLike[str] | Store | None = None,
     log: Logger | None = None,
     log_text: bool = False,
     **parts: Unpack[Parts],
 ) -> Report:
     """Run a scenario, with any `Parts` of your own. Call `.check()` on the report to assert its expectations."""
-    run = _Run(load_scenario(scenario), parts)
-    return run_virtual(run.play, {"record": record, "log": log, "log_text": log_text})
+    store = (
+        MemoryStore()
+        if record is None
+        else record
+        if isinstance(record, Store)
+        else store_at(os.fspath(record), None)
+    )
+    return run_virtual(_Run(load_scenario(scenario), parts, store, {"log": log, "log_text": log_text}).play)

@@ -168,8 +168,6 @@ class Scenario(Table, frozen=True):
     tools: dict[str, ScriptedTool] = msgspec.field(default_factory=dict)
     fallbacks: tuple[Fallback, ...] = ()
     budget: BudgetTable | None = None
-    # After each prompt, what was killed or paused is resumed until it ends, with every call approved.
-    auto_resume: bool = False
     expect: Expect = Expect()
 
     @property

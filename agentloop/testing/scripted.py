@@ -42,6 +42,7 @@ class Seen(NamedTuple):
     provider: str = ""
     # What it is billed for: nothing, if it failed before any output.
     usage: Usage = NO_USAGE
+    fails: bool = False
 
 
 class Overflow(NamedTuple):
@@ -141,7 +142,18 @@ class ScriptedProvider:
         play = self._play(reply or ScriptedReply(), arrival, overflow)
         has_prompt = self.prompt is not None and any(self.prompt in t for t in reversed(history.user_texts))
         self.requests.append(
-            Seen(purpose, tokens + cap, rejected, has_prompt, flaw, fault, refusal, self.name, play.usage)
+            Seen(
+                purpose,
+                tokens + cap,
+                rejected,
+                has_prompt,
+                flaw,
+                fault,
+                refusal,
+                self.name,
+                play.usage,
+                play.script.fails,
+            )
         )
         return play if reply else None
 

@@ -19,7 +19,8 @@ from msgspec.structs import replace
 
 from actors.domain.errors import AgentLoopError
 from agentloop.testing.faults import MOST_FAULTS, FaultSpace, Injection
-from agentloop.testing.runner import Parts, run_scenario
+from agentloop.testing.options import Parts
+from agentloop.testing.runner import run_scenario
 from agentloop.testing.scenario import Scenario, ScenarioSource, load_scenario
 from agentloop.testing.script import to_data
 

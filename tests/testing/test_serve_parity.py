@@ -6,7 +6,7 @@ from support import BUSY, CALL, OVERFLOW, scenario
 from windows import WINDOWS
 
 import agentloop
-from agentloop.testing.runner import session_options
+from agentloop.testing.options import session_options
 
 PROVIDERS = [agentloop.openai_provider, agentloop.anthropic_provider]
 HI = [{"role": "user", "content": "Hi"}]
