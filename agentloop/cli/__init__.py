@@ -19,6 +19,7 @@ _COMMANDS = {
     "export": "copy a conversation from a database to a new file",
     "import": "copy a record's file into a database",
     "chat": "talk to a real model",
+    "proxy": "give any client of a model server the same recovery, behind one base URL",
     "serve": "offer a scenario's scripted provider over HTTP, on loopback",
     "check": "run your own program once for each common fault, and judge what it does",
 }
