@@ -14,8 +14,8 @@ def classify(
 ) -> Verdict:
     """Say whether an error is an overflow, transient, or a reason to stop.
 
-    `error` is a text, or an exception such as those of openai, anthropic, httpx and botocore. The clock is
-    used only for a Retry-After date that comes without the server's own Date.
+    `error` is a text, or an exception of any SDK or framework, which is read with those that it wraps. The
+    clock is used only for a Retry-After date that comes without the server's own Date.
     """
     return classify_text(*report_of(error, status, headers, time.time()))
 

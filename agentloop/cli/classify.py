@@ -45,9 +45,11 @@ def main(arguments: Namespace) -> int:
         return 0
     verdict = classify(arguments.text, arguments.status)
     print(f"{verdict.kind}, because {verdict.reason} (rule: {verdict.rule})")
-    for key in _FIGURES:
-        if (figure := getattr(verdict, key)) is not None:
-            print(f"{key}: {figure}")
+    if verdict.doubtful:
+        print("doubtful: the words only suggest it, so it counts only if the request is large")
+    for key in ("fault", *_FIGURES):
+        if (value := getattr(verdict, key)) is not None:
+            print(f"{key}: {value}")
     if verdict.rule in UNKNOWN and arguments.text.strip():
         print(guard_advice(arguments.text))
     return 0

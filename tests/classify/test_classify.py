@@ -215,3 +215,8 @@ def test_the_command_explains_a_verdict_and_judges_lines():
     refused = cli("classify", "--jsonl", input='{"text": "a"}\n{"txt": "a"}\n')
     assert refused.returncode == 2
     assert "line 2" in refused.stderr
+
+
+def test_the_command_names_a_fault_and_a_doubt():
+    assert "fault: unavailable" in cli("classify", "Nope", "--status", "401").stdout
+    assert "doubtful: " in cli("classify", "Your message is too big").stdout

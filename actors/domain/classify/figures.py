@@ -14,7 +14,8 @@ _LIMIT_CUES = phrases("max*, limit*, context*, n ctx*, supports, range*, cache a
 _LIMIT_SUFFIXES = phrases("maximum")
 # Without one of these a figure may be in characters, or be an error's number.
 _IN_TOKENS = phrases("""
-    token*, prompt length, input length, current length, context length, context window is*, n ctx""")
+    token*, prompt length, input length, current length, context length, context window is*, n ctx,
+    model max length""")
 _NOT_A_SIZE = (" code ", " status ", " http ", " error ", " by ", " at least ", " length exceeded ")
 _OTHER_UNITS = phrases("char*")
 _COMPARED = (" > ", " out of ", " than max tokens ", " exceeds max tokens ", " limit allowed ")

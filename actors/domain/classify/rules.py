@@ -7,19 +7,17 @@ What no rule knows stops.
 
 import re
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from actors.domain.classify import vocabulary as v
 from actors.domain.classify.excerpts import MARKER, excerpt
 from actors.domain.classify.figures import allowance, token_sizes
 from actors.domain.classify.reading import Reading, has, read
 from actors.domain.classify.size_claims import size_claims
+from actors.domain.classify.verdict import Fault, Kind, Verdict
 from actors.domain.classify.waits import stated_wait
-
-Kind = Literal["overflow", "transient", "stop"]
-Fault = Literal["form", "unavailable", "content"]
 
 LONG_WAIT = "long-wait"
 CAP_FILLS_WINDOW = "cap-fills-window"
@@ -28,23 +26,6 @@ _GARBLED = "garbled"
 _HOUR = 3600
 _DENYING_STATUSES = (401, 403, 404, 405, 407, 410)
 _PASSING_STATUSES = (408, 409, 425, 429, 498, 499)
-
-
-@frozen
-class Verdict:
-    kind: Kind
-    reason: str
-    rule: str
-    limit: int | None = None
-    requested: int | None = None
-    retry_after: float | None = None
-    # An overflow of bytes, or of the number of images, which can happen with few tokens.
-    in_bytes: bool = False
-    # Why a `stop` stops. The request's "form" may be reshaped, and another model may answer when this one is
-    # "unavailable" (the key, the credit, the model's name). A refusal of "content" is final.
-    fault: Fault | None = None
-    # An overflow that the words only suggest. It is one if the request is large, else a refusal of its form.
-    doubtful: bool = False
 
 
 def _is_rationed(error: Reading) -> bool:

@@ -61,14 +61,16 @@ CLOSED_ACCOUNT = phrases("suspended, deactivated, locked, access was terminated"
 DENIED = phrases("""
     api key, unauthori*, authenticat*, forbidden, permission*, access denied, credential*, illegal header,
     not authorized, certificate, your region, user location, operation not allowed, 鉴权, 无权, 密钥,
-    has expired, token expired""")
+    has expired, token expired, no endpoints available""")
 MISSING = phrases("""
     not found, not exist, unknown model, invalid model, not a valid model, model identifier is invalid,
     model names are, decommissioned, on demand throughput, more system memory, 不存在""")
 MODEL = phrases("model*, deployment*, 模型")
 # The parts of a request that a server may refuse, and the ways in which it does.
 REQUEST_PART = phrases("schema, image*, tool*, role*, stream*, param*, setting*")
-NOT_TAKEN = phrases("t support*, not support*, that support, not allowed, must be verified, violates")
+NOT_TAKEN = phrases("""
+    t support*, not support*, that support, not allowed, must be verified, violates, unsupported,
+    unknown param*, is illegal""")
 TEMPLATE = phrases("must alternate, jinja, chat template")
 GARBLED = phrases("""
     tool use failed, failed generation, failed to generate json, failed to call a function,
@@ -90,11 +92,11 @@ INVALID = phrases("""
     unsupported, not support*, must, invalid, bad request, unmarshal, deserializ*, 不支持, 参数""")
 SERVER_FAULT = phrases("""
     internal, server, unavailable, upstream, stream, provider returned error, unexpected error, went wrong,
-    retry, 内部错误, 服务异常""")
+    retry, 内部错误, 服务异常, unknown error""")
 
 # A clause with one of these exceeds a time, a rate or a policy.
 NOT_ABOUT_SIZE = PACING + phrases("""
     timeout, deadline, seconds, queue*, should be greater, must be greater,
-    input should be less than or equal, nesting""")
+    input should be less than or equal, nesting, took""")
 # Beside one of these, "too many tokens" and "limit exceeded" are about a ration.
 RATIONED = PACING + NO_CREDIT + PLAN + ACCOUNT + PASSING
