@@ -8,6 +8,7 @@ from agentloop.cli import UsageError, port, positive
 from agentloop.cli.outputs import trace_logger
 from agentloop.errors import overflow_guard
 from agentloop.extras import needs_extra
+from agentloop.providers.endpoints import check_url
 from agentloop.proxy.settings import DEFAULT_MAX_BODY, MIB, Settings
 
 
@@ -61,13 +62,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _upstream(text: str) -> str:
     """No complaint quotes it, as it may hold a key."""
     try:
-        url = urlsplit(text)
-        is_url = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+        check_url(text, "--upstream")
     except ValueError:
-        is_url = False
-    if not is_url:
-        raise UsageError("--upstream must be a URL such as https://api.openai.com")
-    if "@" in url.netloc or url.query or url.fragment:
+        raise UsageError("--upstream must be a URL such as https://api.openai.com") from None
+    if "@" in (url := urlsplit(text)).netloc or url.query or url.fragment:
         raise UsageError("--upstream takes no password and no query: the proxy forwards each client's own")
     return text.rstrip("/")
 

@@ -2,8 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
 
 from aiohttp import ClientConnectorError, ClientError, ClientResponse, ConnectionTimeoutError
 from attrs import define, evolve, field, frozen
@@ -13,13 +11,14 @@ from actors.domain.conversation.cleaning import clean_reply
 from actors.domain.conversation.messages import AssistantMessage, Opaque
 from actors.domain.hooks import apply_handlers
 from actors.domain.requests import Purpose
+from agentloop.providers.unlabelled import UnlabelledEnds
 from agentloop.proxy.admission import read_at_most
 from agentloop.proxy.call import Call
 from agentloop.proxy.continuation import Continuation
 from agentloop.proxy.delivery import Delivery
 from agentloop.proxy.settings import MIB, Settings
 from agentloop.proxy.upstream import Headers, Upstream, end_to_end
-from agentloop.wire.endings import STREAM_CUT
+from agentloop.wire.endings import MALFORMED, STREAM_CUT
 from agentloop.wire.errors import error_text, storable
 from agentloop.wire.fields import dumps
 from agentloop.wire.reader import Delta, ReplyReader
@@ -27,9 +26,12 @@ from agentloop.wire.sse import Frame, Splitter
 
 # A token takes about 250 bytes of a stream, so this is several times the longest reply of any model.
 LONGEST_REPLY = 256 * MIB
+# After its finish reason, a stream has only its usage and final event to send. It gets these seconds.
+LAST_WORDS = 5
 # The seconds to wait for the body's end after the final event. Only a connection that ends can be reused.
 LINGER = 0.25
 _EVENT_STARTS = (b"data:", b"event:", b":")
+_BEFORE_CONTENT = b"\xef\xbb\xbf \t\r\n"
 _TURNED_AWAY = (503, 529)
 _MEDIA = [Delta("other")]
 
@@ -59,6 +61,7 @@ class Attempt:
     call: Call
     settings: Settings
     upstream: Upstream
+    unlabelled: UnlabelledEnds
     delivery: Delivery | None = None
     continuation: Continuation | None = None
     purpose: Purpose = "reply"
@@ -90,9 +93,12 @@ class Attempt:
 
     async def _read(self, response: ClientResponse, headers: Headers) -> Outcome:
         status, start = response.status, await response.content.readany()
-        is_events = "event-stream" in response.content_type or start.lstrip().startswith(_EVENT_STARTS)
+        first = start.lstrip(_BEFORE_CONTENT)
+        # Servers send either for either, under any content type.
+        is_labelled = "event-stream" in response.content_type and not first.startswith(b"{")
+        is_events = is_labelled or first.startswith(_EVENT_STARTS)
         if status < 300 and is_events:
-            await self._read_events(_chunks(start, response), headers)
+            await self._read_events(start, response, headers)
             return self._outcome(status, headers, None)
         if (rest := await read_at_most(response.content, LONGEST_REPLY)) is None:
             raise _TooLong
@@ -105,27 +111,29 @@ class Attempt:
         self._reader.read_whole(body)
         return await self._from_whole(status, headers, body)
 
-    async def _read_events(self, chunks: AsyncIterator[bytes], headers: Headers) -> None:
+    async def _read_events(self, chunk: bytes, response: ClientResponse, headers: Headers) -> None:
         reader, delivery, splitter, size = self._reader, self.delivery, Splitter(), 0
         if delivery:
             delivery.start_attempt(Headers(headers, **self.notes))
         try:
-            async for chunk in chunks:
-                if (size := size + len(chunk)) > LONGEST_REPLY:
-                    raise _TooLong
-                self._take(splitter.feed(chunk))
-                if reader.ended:
-                    break
-                if delivery:
-                    await delivery.flush()
-        except (ClientError, TimeoutError):
-            if not self._is_complete:
-                raise
-        with suppress(ClientError, TimeoutError):
-            async with asyncio.timeout(LINGER):
-                async for chunk in chunks:
+            async with asyncio.timeout(None) as deadline:
+                while chunk:
+                    if (size := size + len(chunk)) > LONGEST_REPLY:
+                        raise _TooLong
                     self._take(splitter.feed(chunk))
+                    if reader.reason is not None or reader.ended:
+                        deadline.reschedule(self._last_moment())
+                    if delivery and not reader.ended:
+                        await delivery.flush()
+                    chunk = await response.content.readany()
+        except (ClientError, TimeoutError):
+            if not (reader.ended or self._is_complete):
+                raise
         self._take(splitter.flush())
+
+    def _last_moment(self) -> float | None:
+        now = asyncio.get_running_loop().time()
+        return now + LINGER if self._reader.ended else now + LAST_WORDS if self._is_complete else None
 
     def _take(self, frames: list[Frame]) -> None:
         reader, delivery, continuation = self._reader, self.delivery, self.continuation
@@ -134,7 +142,7 @@ class Attempt:
             if delivery is None or (continuation and reader.error):
                 continue
             if continuation:
-                for spliced in continuation.feed(frame, deltas, reader.is_complete):
+                for spliced in continuation.feed(frame, deltas, reader.is_complete or reader.ended):
                     delivery.add(*spliced, reader.is_complete)
             elif deltas or not self.call.wants_media:
                 delivery.add(frame, deltas, reader.is_complete)
@@ -161,6 +169,7 @@ class Attempt:
 
     def _outcome(self, status: int, headers: Headers, body: bytes | None) -> Outcome:
         call, reader = self.call, self._reader
+        self.unlabelled.judge("", reader)
         reply = reader.end(call.secrets() if reader.error else ())
         if (
             reader.ending == "filtered"
@@ -179,17 +188,12 @@ class Attempt:
         if body is None and not (call.streams or reply.failed):  # a server that can only stream
             body = dumps(call.codec.write_reply(call.codec.decode_request(call.body()), reply))
             headers["Content-Type"] = "application/json"
-        return Outcome(reply, status, headers, body, self._is_complete or reader.error is not None)
+        says_why = reader.error is not None and not reader.error.startswith(MALFORMED.format(""))
+        return Outcome(reply, status, headers, body, self._is_complete or says_why)
 
     def _may_be_empty(self, reply: AssistantMessage) -> bool:
         call = self.call
         return call.wants_media or call.has_stop_sequences or Opaque in map(type, reply.content)
-
-
-async def _chunks(start: bytes, response: ClientResponse) -> AsyncIterator[bytes]:
-    yield start
-    while chunk := await response.content.readany():
-        yield chunk
 
 
 def _failed(reply: AssistantMessage, text: str, status: int | None, headers: Headers) -> AssistantMessage:

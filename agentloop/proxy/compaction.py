@@ -108,8 +108,8 @@ class Compactor:
     async def _repair(self, history: History, overflow: Unmended, sent_bytes: int) -> Unmended | None:
         conversation, verdict, request = self._conversation, overflow.verdict, history.asked.request
         cap = min(request.max_tokens, conversation.shape.max_tokens or request.max_tokens)
-        if sent_bytes <= conversation.sizes.accepted:  # the window has shrunk, or bytes say little here
-            conversation.sizes.accepted = 0
+        if sent_bytes <= conversation.lessons.accepted:  # the window has shrunk, or bytes say little here
+            conversation.lessons.accepted = 0
         inputs = _inputs(history, conversation.checkpoint, conversation.estimator(sent_bytes))
         inputs = inputs.after_overflow("", overflow.outcome.reply, verdict, cap)
         model = Model(request.model, UNKNOWN_WINDOW, inputs.max_tokens)
@@ -162,7 +162,9 @@ class Compactor:
         headers = call.headers_for_another_body()
         headers[PURPOSE_HEADER] = "summary"
         self._requests += 1
-        attempt = Attempt(call, self._settings, self._upstream, purpose="summary")
+        attempt = Attempt(
+            call, self._settings, self._upstream, self._conversation.lessons.ends, purpose="summary"
+        )
         self._last = await attempt.run(headers, dumps(body), bool(body.get("stream")))
         return clean_reply(self._last.reply)
 

@@ -35,7 +35,7 @@ class Outgoing(NamedTuple):
 class Conversation:
     def __init__(self, call: Call, memory: Memory) -> None:
         self.call, self.memory, self.scope = call, memory, call.scope()
-        self.sizes = memory.sizes(self.scope)
+        self.lessons = memory.lessons(self.scope)
         self.checkpoint = UNTOUCHED
         self.shape = ORIGINAL
         # Lowered to fit the window, for this request alone.
@@ -56,7 +56,7 @@ class Conversation:
     def recall(self, *, overflowed: bool = False) -> bool:
         """Take up an earlier repair of this history, if it is needed. Returns whether that changed anything."""
         size = len(self.call.json)
-        if (size < self.sizes.needed_from and not overflowed) or self.history is None:
+        if (size < self.lessons.needed_from and not overflowed) or self.history is None:
             return False
         if self.history.asked.stateful:
             return False
@@ -83,15 +83,15 @@ class Conversation:
 
     def try_known_shape(self) -> bool:
         """After a refusal, what helped another conversation with this model comes before any search."""
-        if self.shape != ORIGINAL or (known := self.memory.shape(self.scope)) == ORIGINAL or not self.history:
+        if self.shape != ORIGINAL or (known := self.lessons.shape) == ORIGINAL or not self.history:
             return False
         self.shape = known
         return True
 
     def accepted(self, size: int) -> None:
-        self.sizes.accepted = max(self.sizes.accepted, size)
+        self.lessons.accepted = max(self.lessons.accepted, size)
         if self.shape != self.checkpoint.shape and self.history:
-            self.memory.keep_shape(self.scope, self.shape)
+            self.lessons.shape = self.shape.shared()
             if not self.history.asked.stateful:
                 length = len(self.history.messages)
                 self.keep(evolve(self.checkpoint, length=length, needed_from=0, shape=self.shape))
@@ -105,7 +105,7 @@ class Conversation:
 
     def estimator(self, sent_bytes: int) -> SizeEstimator:
         """Healthy requests are measured only in bytes. This one, of `sent_bytes`, gives the rate."""
-        accepted = self.weight() * self.sizes.accepted // sent_bytes
+        accepted = self.weight() * self.lessons.accepted // sent_bytes
         return SizeEstimator(UNKNOWN_WINDOW, UNKNOWN_WINDOW, accepted)
 
     def prompt_at(self) -> int | None:

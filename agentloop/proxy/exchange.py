@@ -61,8 +61,10 @@ class Exchange:
         outgoing = conversation.outgoing(continuation.messages() if continuation else ())
         conversation.release()
         self._sent_bytes = len(outgoing.body)
-        attempt = Attempt(self._call, self._settings, self._upstream, self._delivery, continuation)
-        attempt.notes = conversation.notes()
+        ends, notes = conversation.lessons.ends, conversation.notes()
+        attempt = Attempt(
+            self._call, self._settings, self._upstream, ends, self._delivery, continuation, notes=notes
+        )
         return await attempt.run(*outgoing)
 
     def _judge(self, outcome: Outcome) -> tuple[Outcome, Verdict | None]:

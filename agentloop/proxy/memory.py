@@ -15,6 +15,7 @@ from cachetools import LRUCache
 from actors.domain.conversation.messages import Content
 from actors.domain.conversation.summary import Summary
 from actors.domain.shape import ORIGINAL, Shape
+from agentloop.providers.unlabelled import UnlabelledEnds
 from agentloop.proxy.settings import MIB
 
 # A summary takes a few kilobytes, so this holds thousands of conversations.
@@ -55,25 +56,27 @@ def _bytes_of(checkpoint: Checkpoint) -> int:
 
 
 @define
-class Sizes:
-    """What the requests of one scope have shown, in bytes."""
+class Lessons:
+    """What the requests of one scope have shown."""
 
-    # The largest that the upstream took.
+    # The bytes of the largest that the upstream took.
     accepted: int = 0
-    # No smaller one needs a checkpoint, so its history is not even parsed.
+    # None with fewer bytes needs a checkpoint, so its history is not even parsed.
     needed_from: float = inf
+    # What last helped a refused one.
+    shape: Shape = ORIGINAL
+    ends: UnlabelledEnds = field(factory=UnlabelledEnds)
 
 
 class Memory:
     def __init__(self, checkpoint_bytes: int = CHECKPOINT_BYTES) -> None:
         self._checkpoints: LRUCache[tuple[bytes, bytes], Checkpoint] = LRUCache(checkpoint_bytes, _bytes_of)
-        self._sizes: LRUCache[bytes, Sizes] = LRUCache(MOST_SCOPES)
-        self._shapes: LRUCache[bytes, Shape] = LRUCache(MOST_SCOPES)
+        self._lessons: LRUCache[bytes, Lessons] = LRUCache(MOST_SCOPES)
         self._stored_ids: LRUCache[tuple[bytes, str], str] = LRUCache(MOST_SCOPES)
         self._locks: WeakValueDictionary[tuple[bytes, bytes], Lock] = WeakValueDictionary()
 
-    def sizes(self, scope: bytes) -> Sizes:
-        return self._sizes.setdefault(scope, Sizes())
+    def lessons(self, scope: bytes) -> Lessons:
+        return self._lessons.setdefault(scope, Lessons())
 
     def longest_match(self, scope: bytes, digests: Sequence[bytes]) -> Checkpoint:
         """`digests` name the prefixes that may be replaced, shortest first."""
@@ -85,19 +88,12 @@ class Memory:
     def keep(self, scope: bytes, digest: bytes, checkpoint: Checkpoint) -> None:
         if _bytes_of(checkpoint) <= self._checkpoints.maxsize:
             self._checkpoints[scope, digest] = checkpoint
-            sizes = self.sizes(scope)
-            sizes.needed_from = min(sizes.needed_from, checkpoint.needed_from)
+            lessons = self.lessons(scope)
+            lessons.needed_from = min(lessons.needed_from, checkpoint.needed_from)
 
     def lock(self, scope: bytes, digest: bytes) -> Lock:
         """Requests that overflow together on one history wait for one summary."""
         return self._locks.setdefault((scope, digest), Lock())
-
-    def shape(self, scope: bytes) -> Shape:
-        """What last helped a refused request of this scope."""
-        return self._shapes.get(scope, ORIGINAL)
-
-    def keep_shape(self, scope: bytes, shape: Shape) -> None:
-        self._shapes[scope] = shape.shared()
 
     def stored_id(self, scope: bytes, shown: str) -> str:
         """A continued reply keeps its first id, but the upstream has all of it under the id of its last part."""
