@@ -123,7 +123,7 @@ def test_a_filtered_reply_and_one_cut_at_its_cap_pass(proxy, upstream):
 
 def test_text_arrives_as_it_is_written_and_a_call_only_at_the_end(client, upstream):
     text_read, call_read = threading.Event(), threading.Event()
-    upstream.plays(paused(paused(says(ANSWER, CALL), "The river", text_read), "987654321", call_read))
+    upstream.plays(paused(paused(says(ANSWER, CALL), "987654321", call_read), "The river", text_read))
     with client.proxy.send(client.path, client.body(stream=True)) as link:
         response = link.getresponse()
         early = read_until(response, "The river")
