@@ -17,11 +17,10 @@ import anyio
 
 from actors.domain.errors import AgentLoopError, ProviderError
 from agentloop.providers.endpoints import Endpoint, shown
-from agentloop.providers.transport import Response, connection_headers
+from agentloop.providers.transport import CONNECT_SECONDS, Response, connection_headers
 from agentloop.wire.redaction import secrets_in_url
 
-# Seconds. Nothing else is timed here, because the loop watches for stalls.
-_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)
+_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
 # A connection is kept only if its response is read to the end, which may trail the final event by a packet.
 # Waiting any longer for that would cost more than the next handshake.
 _END_OF_BODY_SECONDS = 0.05

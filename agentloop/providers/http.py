@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -21,7 +20,7 @@ from agentloop.providers import direct
 from agentloop.providers.encoding import RequestEncoder
 from agentloop.providers.endpoints import ANTHROPIC, OPENAI, NoKey, check_url, endpoint, shown
 from agentloop.providers.receiving import Body, receive
-from agentloop.providers.sdk import SdkClient
+from agentloop.providers.sdk import SdkClient, signed_in_anthropic_client
 from agentloop.providers.transport import Response, Transport
 from agentloop.providers.unlabelled import UnlabelledEnds
 from agentloop.wire import CODECS
@@ -117,13 +116,10 @@ class HttpProvider:
         if client is None:
             try:
                 address = endpoint(self._vendor, path, self._base_url, self._api_key)
-            except NoKey:
-                if self._vendor is not ANTHROPIC or not find_spec(sdk_name):
+            except NoKey as missing:
+                if self._vendor is not ANTHROPIC:
                     raise
-                # Its SDK can also sign in by a profile on disk, or by a workload's identity.
-                client = await stack.enter_async_context(import_module(sdk_name).AsyncAnthropic())
-                if client.credentials is None:
-                    raise
+                client = await stack.enter_async_context(signed_in_anthropic_client(missing))
             else:
                 return await stack.enter_async_context(direct.connect(address, self._tls))
         return SdkClient(client, self._vendor.version_path + path, import_module(sdk_name))

@@ -3,12 +3,13 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
+from urllib.parse import urlencode
 
 import anyio
 
 from actors.domain.errors import ProviderError
-from agentloop.providers.endpoints import shown
-from agentloop.providers.transport import Response, connection_headers
+from agentloop.providers.endpoints import NoKey, shown
+from agentloop.providers.transport import CONNECT_SECONDS, Response, connection_headers
 from agentloop.wire.fields import loads
 from agentloop.wire.redaction import secrets_in_headers, secrets_in_url
 from agentloop.wire.sse import event
@@ -26,6 +27,21 @@ async def _chunks(response: Any, stream: Any) -> AsyncGenerator[bytes, None]:
             yield chunk
 
 
+def signed_in_anthropic_client(missing: NoKey) -> Any:
+    """With no key, that SDK may still sign in by a profile on disk, or by a workload's identity."""
+    try:
+        import anthropic
+    except ModuleNotFoundError:
+        raise missing from None
+    try:
+        client = anthropic.AsyncAnthropic(timeout=anthropic.Timeout(None, connect=CONNECT_SECONDS))
+    except anthropic.AnthropicError as error:
+        raise NoKey(f"{missing}. Its SDK could not sign in either: {error}") from None
+    if client.credentials is None:
+        raise missing
+    return client
+
+
 class SdkClient:
     def __init__(self, client: Any, path: str, sdk: Any) -> None:
         self._client = client.with_options(max_retries=0)  # the loop alone retries
@@ -34,10 +50,11 @@ class SdkClient:
 
     @property
     def secrets(self) -> set[str]:
-        """A client may get a new token for each request, so the last request is asked too."""
+        """A client may add to each request, so the last one is asked too."""
         client = self._client
         keys = [(name, getattr(client, name, None)) for name in ("api_key", "auth_token")]
-        headers, urls = [*keys, *client.default_headers.items()], [client.base_url]
+        headers = [*keys, *client.default_headers.items()]
+        urls = [client.base_url, f"?{urlencode(client.default_query)}"]
         if self._sent is not None:
             headers, urls = [*headers, *self._sent.headers.items()], [*urls, self._sent.url]
         texts = [(name, value) for name, value in headers if isinstance(value, str)]

@@ -4,6 +4,9 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
+# Nothing else is timed here, because the loop watches for stalls.
+CONNECT_SECONDS = 10
+
 
 class Response(NamedTuple):
     url: str

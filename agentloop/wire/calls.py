@@ -1,6 +1,7 @@
 """A tool call's arguments: to JSON text, and from the pieces in which servers send them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,6 +10,15 @@ from attrs import evolve
 from actors.domain.conversation.cleaning import parse_call
 from actors.domain.conversation.messages import Extra, ToolCall
 from agentloop.wire.fields import dumps, json_values, loads, own_fields
+
+# How chat templates open and close a call. A server whose parser fails leaves these in the text.
+_CALL_OPENING = re.compile(
+    r"<(?:\w+:)?(?:tool_call|function_calls?)>|<function=|<[|｜]tool.calls?(?:.section)?.begin[|｜]>"
+)
+_CALL_CLOSING = re.compile(
+    r"(?:</(?:\w+:)?(?:tool_call|function|function_calls?)>|<[|｜]tool.calls?(?:.section)?.end[|｜]>)\Z"
+)
+_LONGEST_CLOSING = 40
 
 
 def arguments_json(call: ToolCall) -> str:
@@ -57,3 +67,24 @@ def call_of(call_id: str, name: str, pieces: Sequence[str], extra: Extra = None)
         if arguments is not None:
             call = parse_call(call_id, name, arguments)
     return evolve(call, extra=extra) if extra else call
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name)).lower()
+
+
+def with_known_name(call: ToolCall, names: Collection[str]) -> ToolCall:
+    """Mend a name that is one tool's but for its case, its punctuation, or a template's token beside it."""
+    if call.name in names:
+        return call
+    said = _letters(call.name.partition("<|")[0].strip().removeprefix("functions."))
+    meant = [name for name in names if _letters(name) == said]
+    return evolve(call, name=meant[0]) if said and len(meant) == 1 else call
+
+
+def ends_in_call(text: str, names: Collection[str]) -> bool:
+    """Such a call is asked for again and is never run, since a model may also be quoting one."""
+    if not (names and _CALL_CLOSING.search(text.rstrip()[-_LONGEST_CLOSING:])):
+        return False
+    opening = _CALL_OPENING.search(text)
+    return opening is not None and any(name in text[opening.end() :] for name in names)

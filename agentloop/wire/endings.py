@@ -25,6 +25,7 @@ _MEANINGS: tuple[tuple[Ending, str], ...] = (
 
 STREAM_CUT = "The stream ended without a final event."
 CALL_MISSING = "The stream ended without the tool call that it announced."
+CALL_IN_TEXT = "The stream ended with a malformed function call: the server left it in the text."
 ENDLESS = "The stream ended here, because the server had sent {} MiB with no final event."
 MALFORMED = "The server sent a malformed event: {}"
 BROKEN = "The stream ended with the finish reason {!r}."

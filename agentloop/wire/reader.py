@@ -1,7 +1,8 @@
 """The part of reading a reply that every format shares: events in, deltas out, and one message at the end."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from attrs import evolve
@@ -16,10 +17,13 @@ from actors.domain.conversation.messages import (
     Text,
     ToolCall,
     Usage,
+    text_of,
 )
 from agentloop.wire import endings
+from agentloop.wire.calls import ends_in_call, with_known_name
 from agentloop.wire.errors import describe, stated_status, storable
 from agentloop.wire.fields import Json, expecting, json_values
+from agentloop.wire.settings import tool_name
 from agentloop.wire.sse import Frame
 
 _DONE = "[DONE]"
@@ -35,7 +39,8 @@ class Delta(NamedTuple):
 class ReplyReader(ABC):
     """Reads one reply. Whatever has one possible reading is taken; nothing that a server sends raises."""
 
-    def __init__(self) -> None:
+    def __init__(self, body: Mapping[str, Any]) -> None:
+        self._tools = body.get("tools")
         # The server's word for why the reply finished. Only usage and the final event should follow it.
         self.reason: str | None = None
         # Whether to stop reading: the final event has come, or an error.
@@ -57,11 +62,21 @@ class ReplyReader(ABC):
         """Whether all of the reply has come, even if the final event has not."""
         return self.reason is not None
 
+    @cached_property
+    def tool_names(self) -> frozenset[str]:
+        tools = self._tools if isinstance(self._tools, list) else ()
+        return frozenset(tool_name(tool) for tool in tools if isinstance(tool, Mapping))
+
     def feed(self, frame: Frame) -> list[Delta]:
         """The content that an event holds: none for an opener, a keep-alive, usage, a finish or an error."""
-        data = frame.data.strip()
         if self.ended:
             return []
+        try:
+            if text := self._read_plain_text(frame.data):
+                return [Delta("text", text)]
+        except (ValueError, RecursionError):
+            pass
+        data = frame.data.strip()
         if is_last := data.endswith(_DONE):
             data = data.removesuffix(_DONE)
         if data.startswith(("{", "[")):
@@ -84,7 +99,10 @@ class ReplyReader(ABC):
 
     def end(self, secrets: Iterable[str] = ()) -> AssistantMessage:
         """The reply, or as much as came of it with the stop reason "error". It may be empty."""
-        content = _tidy(self._blocks())
+        blocks = self._blocks()
+        content = _tidy(
+            with_known_name(one, self.tool_names) if type(one) is ToolCall else one for one in blocks
+        )
         has_calls, ending = any(type(block) is ToolCall for block in content), self.ending
         stop_reason: StopReason = "toolUse" if has_calls else "stop"
         if ending in ("length", "full"):
@@ -102,6 +120,10 @@ class ReplyReader(ABC):
             response_model=well_formed(self.model) if isinstance(self.model, str) else None,
             extra=self._extra(),
         )
+
+    @abstractmethod
+    def _read_plain_text(self, data: str) -> str | None:
+        """A short cut for most events: one that only goes on with the text. Of any other it takes in nothing."""
 
     @abstractmethod
     def _read(self, event: Json, name: str) -> None:
@@ -125,6 +147,8 @@ class ReplyReader(ABC):
                 return endings.FULL.format(self.reason)
             case "toolUse" if not has_calls:
                 return endings.CALL_MISSING
+            case "stop" if not has_calls and ends_in_call(text_of(content), self.tool_names):
+                return endings.CALL_IN_TEXT
             case _:
                 return None
 

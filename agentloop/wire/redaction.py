@@ -10,6 +10,10 @@ REDACTED = "[redacted]"
 # A placeholder such as "x" would erase the error's own words.
 _SHORTEST_SECRET = 6
 _SECRET_NAME = re.compile("auth|key|token|secret|cookie|pass|sig|credential", re.IGNORECASE)
+# An SDK does not show a token that it fetched by itself, but that has a form which gives it away.
+_TOKEN = re.compile(
+    r"(?<=Bearer )(?![A-Za-z]+\b(?![-~+/=]))[\w.~+/=-]{8,}|(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
+)
 _SCHEMES = ("bearer", "basic")
 # Any other value in a query may be a key, whatever it is called.
 _PUBLIC_QUERY = ("api-version", "beta")
@@ -56,4 +60,4 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     }
     for spelling in sorted(spellings, key=len, reverse=True):
         text = text.replace(spelling, REDACTED)
-    return text
+    return _TOKEN.sub(REDACTED, text)

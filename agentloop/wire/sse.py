@@ -6,6 +6,7 @@ from typing import NamedTuple
 from agentloop.wire.fields import dumps
 
 _BLANK_LINE = re.compile(rb"\n\r?\n|\r\r")
+_USUAL_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: (.*)\n\n")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -18,6 +19,8 @@ class Frame(NamedTuple):
 
 
 def _parse(raw: bytes) -> Frame:
+    if (usual := _USUAL_EVENT.fullmatch(raw)) and b"\r" not in raw:
+        return Frame(raw, (usual[1] or b"").decode(), usual[2].decode(errors="replace"))
     name, data = b"", []
     for line in raw.removeprefix(_BOM).splitlines():
         field, _, value = line.partition(b":")
@@ -41,6 +44,8 @@ class Splitter:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         buffer, frames, start = self._buffer, [], 0
+        if not buffer and chunk.endswith(b"\n\n") and b"\r" not in chunk:  # whole events, as is usual
+            return [_parse(raw + b"\n\n") for raw in chunk[:-2].split(b"\n\n")]
         searched = max(0, len(buffer) - 2)  # a blank line may begin in the chunk before
         buffer += chunk
         for end in [found.end() for found in _BLANK_LINE.finditer(buffer, searched)]:

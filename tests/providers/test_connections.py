@@ -10,7 +10,6 @@ import sys
 import zlib
 
 import anthropic
-import anyio
 import openai
 import pytest
 import trustme
@@ -76,8 +75,8 @@ async def test_the_variables_of_the_official_sdks_hold(kind, variables, headers,
 @every_format
 async def test_with_no_key_and_no_address_the_variable_is_named(kind):
     with pytest.raises(agentloop.AgentLoopError, match="_API_KEY"):
-        async with session_on(kind, None, NO_RETRY, {}):
-            await anyio.sleep(30)
+        async with session_on(kind, None, NO_RETRY, {}) as session:
+            await session.prompt("Hi")
 
 
 @pytest.mark.parametrize("url", ["localhost:8080", "ftp://127.0.0.1", "http://me:secret/word@127.0.0.1"])
@@ -145,16 +144,18 @@ async def test_no_credential_in_a_url_comes_back_in_an_error(kind, status):
 
 
 async def test_an_azure_client_finds_its_deployment_and_its_token_stays_secret():
-    with wire(OK["openai"], (401, ["Bad token made-up-token"])) as server:
+    token = "eyJhbGciOiJub25lIn0.bWFkZS11cC10b2tlbg.c2ln"
+    with wire(OK["openai"], (401, [f"Use Bearer authentication, not {token} or Bearer made-up-1"])) as server:
         options = {
             "azure_endpoint": server.url,
             "api_version": "1",
-            "azure_ad_token_provider": lambda: "made-up-token",
+            "azure_ad_token_provider": lambda: token,
         }
         async with openai.AsyncAzureOpenAI(**options) as client:
             results = [await ask("openai", client=client) for _ in range(2)]
     assert server.requests[0][0] == "/openai/deployments/m/chat/completions?api-version=1"
-    assert (results[0].text, results[1].error) == ("OK", "HTTP 401: Bad token [redacted]")
+    assert results[0].text == "OK"
+    assert results[1].error == "HTTP 401: Use Bearer authentication, not [redacted] or Bearer [redacted]"
 
 
 def amazon_frame(event):

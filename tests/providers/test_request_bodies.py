@@ -139,7 +139,10 @@ def test_a_schema_that_anthropic_cannot_enforce_goes_in_words():
 
 @every
 def test_each_wire_change_of_a_format_changes_its_request_and_no_other_does(format):
-    codec, send = CODECS[format], sender(format)
+    def send(*args, **fields):
+        return sender(format)(*args, **fields)
+
+    codec = CODECS[format]
     messages = [
         *talk(1),
         AssistantMessage((ToolCall("a", "read", {}),)),

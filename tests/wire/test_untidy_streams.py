@@ -64,6 +64,8 @@ CALLS = {
     "each piece the whole so far": ([(0, "a", "f", "{"), (0, None, None, HEAD), (0, None, None, A)], ONE),
     "a placeholder first": ([(0, "a", "f", "{}"), (0, None, None, HEAD), (0, None, None, TAIL)], ONE),
     "a placeholder last": ([(0, "a", "f", A), (0, None, None, "{}")], ONE),
+    "a name in another style": ([(0, "a", " functions.SaveNote<|channel|>x", A)], [("save_note", {"n": 1})]),
+    "a name of no tool": ([(0, "a", "save_notes", A)], [("save_notes", {"n": 1})]),
     "null": ([(0, "a", "f", "null")], [("f", {})]),
     "an object": ([(0, "a", "f", {"n": 1})], ONE),
     "quoted": ([(0, "a", "f", json.dumps(A))], ONE),
@@ -145,6 +147,13 @@ ANSWERS = {
 def test_the_answer_is_whole_and_is_there_once(events):
     message, _ = read("chat", *events)
     assert (message.stop_reason, message.text) == ("stop", "It is Oslo.")
+
+
+def test_a_call_left_in_the_text_is_asked_for_again_if_its_tool_was_offered():
+    call = '<tool_call>{"name": "save_note"}</tool_call>\n'
+    assert agentloop.classify(read("chat", *texts(call), STOP)[0].error_message).kind == "transient"
+    assert not read("chat", *texts(call), STOP, body={})[0].failed
+    assert not read("chat", *texts(call, "is how it is written."), STOP)[0].failed
 
 
 def test_a_character_may_be_split_between_events():

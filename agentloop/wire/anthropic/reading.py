@@ -1,8 +1,9 @@
 """A reply, as a client reads it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from attrs import define, evolve, field
 
 from actors.domain.conversation.messages import Block, Opaque, Thinking, ToolCall, Usage
@@ -15,6 +16,20 @@ from agentloop.wire.reader import Delta, ReplyReader
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 # The fields that come in pieces, each with the type of block that it implies.
 _STREAMED = {"text": "text", "thinking": "thinking", "signature": "thinking", "partial_json": "tool_use"}
+
+
+class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True):
+    type: Literal["text_delta"]
+    text: str
+
+
+class _PlainEvent(msgspec.Struct):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _PlainDelta
+
+
+_decode_plain = msgspec.json.Decoder(_PlainEvent).decode
 
 
 @define(eq=False)
@@ -54,11 +69,22 @@ class _Open:
 
 
 class _Reader(ReplyReader):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, body: Mapping[str, Any]) -> None:
+        super().__init__(body)
         self._all: list[_Open] = []
         self._at_index: dict[object, _Open] = {}
         self._may_start_again = False
+
+    def _read_plain_text(self, data: str) -> str | None:
+        event = _decode_plain(data)
+        if (
+            (block := self._at_index.get(event.index))
+            and (text := event.delta.text)
+            and "text" in block.pieces
+        ):
+            block.pieces["text"].append(text)
+            return text
+        return None
 
     def _read(self, event: Json, name: str) -> None:
         index = event.get("index")
@@ -159,4 +185,4 @@ class _Reader(ReplyReader):
 
 
 def reader(body: Mapping[str, Any]) -> ReplyReader:
-    return _Reader()
+    return _Reader(body)

@@ -1,7 +1,9 @@
 """A reply, as a client reads it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from actors.domain.conversation.messages import Block, Extra, Opaque, Text, Thinking
 from agentloop.wire.chat.decoding import is_sealed_thinking
@@ -12,13 +14,38 @@ from agentloop.wire.chat.tags import TaggedText
 from agentloop.wire.fields import Json, extra_of, plain, string, without
 from agentloop.wire.openai import read_usage
 from agentloop.wire.reader import Delta, ReplyReader
-from agentloop.wire.settings import tool_name
 
 _READ = ("role", "content", "refusal", "tool_calls", "function_call", *THINKING_FIELDS)
 # These describe a chunk or annotate the text, and servers refuse them in a request.
 _NOT_OF_THE_MESSAGE = ("index", "channel", "annotations", "token_id", "token_ids", "logprobs", "obfuscation")
 _KNOWN = frozenset(_READ + _NOT_OF_THE_MESSAGE)
 _NO_REASON = (None, "", "null", "None")
+
+
+class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True):
+    content: str
+    role: str | None = None
+    refusal: None = None
+    reasoning: None = None
+    reasoning_content: None = None
+    tool_calls: None = None
+
+
+class _PlainChoice(msgspec.Struct):
+    delta: _PlainDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    usage: None = None
+    error: None = None
+
+
+class _PlainChunk(msgspec.Struct):
+    choices: tuple[_PlainChoice]
+    usage: None = None
+    error: None = None
+
+
+_decode_plain = msgspec.json.Decoder(_PlainChunk).decode
 
 
 def _text_in(value: Any) -> str:
@@ -29,10 +56,8 @@ def _text_in(value: Any) -> str:
 
 class _Reader(ReplyReader):
     def __init__(self, body: Mapping[str, Any]) -> None:
-        super().__init__()
-        tools = body.get("tools")
-        tools = tools if isinstance(tools, list) else ()
-        self._calls = Calls({tool_name(tool) for tool in tools if isinstance(tool, Mapping)})
+        super().__init__(body)
+        self._calls = Calls(self.tool_names)
         # Otherwise every choice is part of the one reply: some gateways give its calls a choice of their own.
         self._has_alternatives = body.get("n") not in (None, 1)
         self._text = TaggedText()
@@ -45,6 +70,16 @@ class _Reader(ReplyReader):
     @property
     def is_complete(self) -> bool:
         return self.reason is not None and not self._finishes_early
+
+    def _read_plain_text(self, data: str) -> str | None:
+        if (
+            self.reason is None
+            and self._text.is_plain
+            and (text := _decode_plain(data).choices[0].delta.content)
+        ):
+            self._text.pieces.append(text)
+            return text
+        return None
 
     def _read(self, event: Json, name: str) -> None:
         self.model = event.get("model") or self.model

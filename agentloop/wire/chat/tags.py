@@ -23,19 +23,20 @@ class TaggedText:
     """Holds back no more than could be the start of a tag."""
 
     def __init__(self) -> None:
-        self._pieces: list[str] = []
+        self.pieces: list[str] = []
         self._held = ""
         self._closing: str | None = None
-        self._is_plain = False
+        # Whether the answer has begun, so that no tag can follow.
+        self.is_plain = False
 
     def add(self, text: str) -> list[Delta]:
-        self._pieces.append(text)
-        if self._is_plain:
+        self.pieces.append(text)
+        if self.is_plain:
             return [Delta("text", text)]
         return [delta for delta in self._sort(self._held + text) if delta.text]
 
     def is_restated_by(self, text: object) -> bool:
-        return bool(text) and len(self._pieces) > 1 and text == "".join(self._pieces)
+        return bool(text) and len(self.pieces) > 1 and text == "".join(self.pieces)
 
     def flush(self) -> list[Delta]:
         held, self._held = self._held, ""
@@ -61,12 +62,12 @@ class TaggedText:
             self._closing = "" if found else closing
         if self._closing == "":
             text = text.lstrip()
-        self._is_plain = bool(text)
+        self.is_plain = bool(text)
         yield Delta("text", text)
 
     def blocks(self, is_answer: bool) -> list[Block]:
         """An answer whose tag never closes only mentions it."""
-        text = self._pieces[-1] if _is_cumulative(self._pieces) else "".join(self._pieces)
+        text = self.pieces[-1] if _is_cumulative(self.pieces) else "".join(self.pieces)
         start = text.lstrip()
         for opening, closing in THINKING_TAGS.items():
             if start.startswith(opening) and (closing in start or not is_answer):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+import msgspec
 from attrs import define, field
 
 from actors.domain.conversation.messages import Block, Text, Thinking, ToolCall
@@ -28,6 +29,15 @@ _FINAL = (
     "response.cancelled",
     "response.done",
 )
+
+
+class _PlainEvent(msgspec.Struct):
+    type: Literal["response.output_text.delta"]
+    item_id: str
+    delta: str
+
+
+_decode_plain = msgspec.json.Decoder(_PlainEvent).decode
 
 
 @define(eq=False)
@@ -59,11 +69,18 @@ def _is_empty(block: Block) -> bool:
 
 
 class _Reader(ReplyReader):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, body: Mapping[str, Any]) -> None:
+        super().__init__(body)
         self._all: list[_Item] = []
         # By its index, and by its id.
         self._known: dict[object, _Item] = {}
+
+    def _read_plain_text(self, data: str) -> str | None:
+        event = _decode_plain(data)
+        if (item := self._known.get(event.item_id)) and event.delta and item.fields.get("type") == "message":
+            item.pieces.append(event.delta)
+            return event.delta
+        return None
 
     def _read(self, event: Json, name: str) -> None:
         kind, index = string(event.get("type")) or name, event.get("output_index")
@@ -134,4 +151,4 @@ class _Reader(ReplyReader):
 
 
 def reader(body: Mapping[str, Any]) -> ReplyReader:
-    return _Reader()
+    return _Reader(body)
