@@ -79,7 +79,7 @@ def _failure(rng: random.Random, scenario: Scenario) -> tuple[dict[str, Any], Ki
         ({**half_done, rng.choice(("cut", "drop")): True}, "transient"),
         ({**half_done, "hang": True}, None),
         ({**half_done, "stop_reason": "length"}, None),
-        ({"text": ""}, None),
+        ({"text": ""}, "transient"),
     ]
     return rng.choices(failures, weights=(3, 3, 1, 1, 1, 1, 1))[0]
 

@@ -46,6 +46,7 @@ class InvariantChecker:
         self._recoveries = 0
         self._spent = 0
         self._prompt_is_due = False
+        self._prompt_id: str | None = None
         self._requests_at_abort: int | None = None
 
     @property
@@ -68,6 +69,7 @@ class InvariantChecker:
         self._first_request, self._requests_at_abort = len(self._requests), None
         self._settled = self._recoveries = self._spent = 0
         self._prompt_is_due = bool(step.prompt) or (step.resume and self._prompt_is_due)
+        self._prompt_id = None if step.prompt else self._prompt_id
 
     def step_ends(self, result: PromptResult | None) -> None:
         if self._settled != (result is not None):
@@ -83,8 +85,12 @@ class InvariantChecker:
             if refusal and refusal in error:
                 self._fail("a refused form is mended", f"a prompt failed with {refusal!r}")
         down = any(outage.error in error for outage in self._scenario.provider.outages)
-        if down and self._scenario.fallbacks and {seen.provider for seen in requests}.isdisjoint(
-            each.provider.name for each in self._scenario.fallbacks
+        if (
+            down
+            and self._scenario.fallbacks
+            and {seen.provider for seen in requests}.isdisjoint(
+                each.provider.name for each in self._scenario.fallbacks
+            )
         ):
             self._fail("a fallback takes over", "a prompt failed in an outage, and no other model was asked")
 
@@ -117,7 +123,10 @@ class InvariantChecker:
     def before_handlers(self, event: MessageEndEvent) -> None:
         message, budget = event.message, self._scenario.budget
         for call in message.tool_calls:
-            self._asked_for[_identity(call.name, call.arguments)] += message.stop_reason in ("stop", "toolUse")
+            self._asked_for[_identity(call.name, call.arguments)] += message.stop_reason in (
+                "stop",
+                "toolUse",
+            )
         if len(self._requests) == self._first_request:
             return
         seen = self._requests[-1]
@@ -154,6 +163,8 @@ class InvariantChecker:
                 self._fail("one recovery", "a second overflow was compacted")
         elif isinstance(event, MessageEnd):
             self._saw_recorded(event)
+        elif event.type == "context_edited" and event.omitted and event.target_id == self._prompt_id:
+            self._prompt_is_due = False  # it can never fit, and the user has been told
         elif event.type == "model_fallback":  # each model has a window of its own
             self._recoveries = 0
 
@@ -162,6 +173,7 @@ class InvariantChecker:
         self._announced.append((event.entry_id, message))
         if isinstance(message, UserMessage):
             self._accounted[message.text] += 1
+            self._prompt_id = self._prompt_id or event.entry_id
             self._recoveries = 0
         elif isinstance(message, AssistantMessage) and not message.failed:
             self._ran_ids, self._approved, self._denied = set(), set(), set()
@@ -172,7 +184,10 @@ class InvariantChecker:
     def _check_record(self, entries: list[Entry]) -> None:
         initial, announced = self._initial or [], dict(self._announced)
         kept = [(e.id, e.message) for e in entries[len(initial) :] if isinstance(e, MessageEntry)]
-        if entries[: len(initial)] != initial or [pair for pair in kept if pair[0] in announced] != self._announced:
+        if (
+            entries[: len(initial)] != initial
+            or [pair for pair in kept if pair[0] in announced] != self._announced
+        ):
             self._fail("the record only grows", "an entry was changed, moved or removed")
 
     def verdict(self, session: Session) -> list[Check]:
