@@ -79,7 +79,7 @@ def _failure(rng: random.Random, scenario: Scenario) -> tuple[dict[str, Any], Ki
         ({**half_done, rng.choice(("cut", "drop")): True}, "transient"),
         ({**half_done, "hang": True}, None),
         ({**half_done, "stop_reason": "length"}, None),
-        ({"text": ""}, "transient"),
+        ({"text": ""}, None),
     ]
     return rng.choices(failures, weights=(3, 3, 1, 1, 1, 1, 1))[0]
 
@@ -117,6 +117,8 @@ class FaultSpace:
             if step is not None:
                 occurrences[event.type] += 1
                 self._events.append((step, event.type, occurrences[event.type]))
+                if event.type == "tool_execution_end":  # the worst moment to die, so it is drawn more often
+                    self._events += [(step, "tool_returned", occurrences[event.type])] * 3
             if event.type == "agent_settled":
                 step, occurrences = next(prompts, None), Counter()
 

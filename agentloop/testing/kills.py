@@ -1,9 +1,11 @@
 """Kill a session without killing the process: from then on, nothing that it does has an effect."""
 
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 from actors.domain.conversation.entries import Entry, Record
 from actors.store import Store
+from actors.tracing import Logger
 
 
 class KillableStore:
@@ -40,3 +42,12 @@ class KillableStore:
 
     async def close(self) -> None:
         await self._store.close()
+
+
+class KillableLog:
+    def __init__(self, log: Logger, store: KillableStore) -> None:
+        self._log, self._store = log, store
+
+    def info(self, event: str, /, **fields: Any) -> None:
+        if not self._store.dead:
+            self._log.info(event, **fields)

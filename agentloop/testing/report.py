@@ -32,6 +32,13 @@ class Check(NamedTuple):
     problem: str | None
 
 
+class Kill(NamedTuple):
+    time: float
+    event_type: str
+    # How many events of the timeline came before it.
+    position: int
+
+
 def event_label(event: Event) -> str | None:
     if isinstance(event, MessageEnd):
         return f"{event.type}:{event.message.role}"
@@ -74,8 +81,7 @@ class Report:
     requests: list[Seen] = field(repr=False)
     # Each event with its virtual time.
     timeline: list[tuple[float, Event]] = field(repr=False)
-    # The time of each kill, and the type of the event at which it came.
-    kills: list[tuple[float, str]] = field(repr=False)
+    kills: list[Kill] = field(repr=False)
     # By provider.
     prices: Mapping[str, Prices | None] = field(repr=False)
     record: RecordView = field(repr=False)

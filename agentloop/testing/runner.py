@@ -24,9 +24,9 @@ from agentloop.records import store_at
 from agentloop.session import Session
 from agentloop.testing.clock import run_virtual
 from agentloop.testing.invariants import InvariantChecker
-from agentloop.testing.kills import KillableStore
+from agentloop.testing.kills import KillableLog, KillableStore
 from agentloop.testing.options import Parts, check_parts, declared_model, session_options
-from agentloop.testing.report import Report
+from agentloop.testing.report import Kill, Report
 from agentloop.testing.scenario import ScenarioSource, load_scenario
 from agentloop.testing.scenario_format import During, Scenario, Step
 from agentloop.testing.script import ScenarioError
@@ -60,9 +60,12 @@ def _check_decisions(scenario: Scenario, tools: Sequence[Tool]) -> None:
 class _Run:
     """One scenario, in as many sessions as its kills and `reopen` steps make."""
 
-    def __init__(self, scenario: Scenario, parts: Parts, store: Store, options: dict[str, Any]) -> None:
+    def __init__(
+        self, scenario: Scenario, parts: Parts, store: Store, log: Logger | None, log_text: bool
+    ) -> None:
         check_parts(parts)
         self.scenario, self.store, self.deps = scenario, store, parts.get("deps")
+        self.log = log
         self.requests: list[Seen] = []
         self.providers = [ScriptedProvider(script) for script in scenario.scripts]
         for provider in self.providers:
@@ -74,7 +77,7 @@ class _Run:
         _check_decisions(scenario, given["tools"])
         handlers = [checker.before_handlers, *given["on_message_end"], checker.after_handlers]
         models = [declared_model(each.provider, each.model) for each in scenario.fallbacks]
-        self.options = given | options
+        self.options = given | {"log_text": log_text}
         self.options["tools"] = [*map(self.watched, given["tools"])]
         self.options["on_message_end"] = [*map(self.while_alive, handlers)]
         self.options["fallbacks"] = [*zip(self.providers[1:], models, strict=True)]
@@ -82,14 +85,18 @@ class _Run:
         self.timeline: list[tuple[float, Event]] = []
         self.results: list[PromptResult] = []
         self.outcomes: list[str] = []
-        self.kills: list[tuple[float, str]] = []
+        self.kills: list[Kill] = []
+        self.interfere: Callable[[str], None] | None = None
 
     def watched(self, tool: Tool) -> Tool:
         async def run(arguments: Mapping[str, Any]) -> Content:
             if self.hold.dead:
                 return ()
             self.checker.tool_ran(tool, current_call.get().call_id, arguments)
-            return await tool.run(arguments)
+            content = await tool.run(arguments)
+            if self.interfere:
+                self.interfere("tool_returned")
+            return content
 
         return evolve(tool, run=run)
 
@@ -104,10 +111,13 @@ class _Run:
         if not self.hold.dead:
             self.timeline.append((anyio.current_time(), event))
             self.checker.observe(event)
+        if self.interfere:
+            self.interfere(event.type)
 
     async def open(self, stack: AsyncExitStack) -> Session:
         await stack.aclose()
         self.hold = KillableStore(self.store)
+        self.options["log"] = None if self.log is None else KillableLog(self.log, self.hold)
         session = await stack.enter_async_context(
             open_session(self.providers[0], record=self.hold, **self.options)
         )
@@ -143,11 +153,10 @@ class _Run:
         elif step.wait is not None:
             await anyio.sleep(step.wait)
         elif step.prompt or (step.resume and session.unfinished) or (step.compact and not session.pending):
-            unsubscribe = session.subscribe(self.interference(step, session)) if step.actions else None
+            self.interfere = self.interference(step, session) if step.actions else None
             self.checker.step_starts(step)
             result = await self.perform(step, session)
-            if unsubscribe:
-                unsubscribe()
+            self.interfere = None
             if not self.hold.dead:
                 self.checker.step_ends(result)
             if result:
@@ -167,16 +176,13 @@ class _Run:
         await session.compact()
         return None
 
-    def interference(self, step: Step, session: Session) -> Callable[[Event], None]:
+    def interference(self, step: Step, session: Session) -> Callable[[str], None]:
         occurrences = Counter[str]()
 
-        def interfere(event: Event) -> None:
-            occurrences[event.type] += 1
+        def interfere(moment: str) -> None:
+            occurrences[moment] += 1
             for action in step.actions:
-                if (action.on, action.occurrence) == (
-                    event.type,
-                    occurrences[event.type],
-                ) and not self.hold.dead:
+                if (action.on, action.occurrence) == (moment, occurrences[moment]) and not self.hold.dead:
                     self.act(action, session)
 
         return interfere
@@ -187,7 +193,9 @@ class _Run:
             return self.checker.sent(words.text)
         if action.kill:
             self.hold.dead = True
-            self.kills.append((anyio.current_time(), action.on))
+            self.kills.append(Kill(anyio.current_time(), action.on, len(self.timeline)))
+            if self.log is not None:
+                self.log.info("killed", actor="session", session=session.id, run=0, request="")
         self.checker.aborted()
         return session.abort()
 
@@ -208,4 +216,4 @@ def run_scenario(
         if isinstance(record, Store)
         else store_at(os.fspath(record), None)
     )
-    return run_virtual(_Run(load_scenario(scenario), parts, store, {"log": log, "log_text": log_text}).play)
+    return run_virtual(_Run(load_scenario(scenario), parts, store, log, log_text).play)

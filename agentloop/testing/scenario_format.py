@@ -32,6 +32,8 @@ EventType = Literal[
     "attempt_failed",
     "context_edited",
     "tool_execution_start",
+    # Not an event of the loop: a tool has had its effect, and the loop has yet to hear of it.
+    "tool_returned",
     "tool_execution_end",
     "auto_retry_start",
     "auto_retry_end",

@@ -50,9 +50,23 @@ def test_a_killed_session_writes_nothing_more_and_its_running_call_is_not_repeat
         report = agentloop.run_scenario(
             scenario([both, DONE], steps + more, tools=tools), record=record
         ).check()
-        assert (report.outcomes, report.tool_runs, report.kills) == (outcomes, 2, [(1, "tool_execution_end")])
+        assert (report.outcomes, report.tool_runs, report.kills[0][:2]) == (
+            outcomes,
+            2,
+            (1, "tool_execution_end"),
+        )
         assert "late" not in texts(report.record.context())
         assert more or report.entries.count("toolResult") < 2
+
+
+def test_a_kill_after_a_tools_effect_loses_its_result_and_ends_the_trace():
+    class Log(list):
+        def info(self, event, **_):
+            self.append(event)
+
+    case = scenario([CALL, DONE], [GO | {"during": {"on": "tool_returned", "kill": True}}])
+    report = agentloop.run_scenario(case, log=(log := Log())).check()
+    assert (report.entries, report.tool_runs, log[-1]) == (["user", "assistant:toolUse"], 1, "killed")
 
 
 def test_an_outage_spends_no_reply_and_ends_on_time():

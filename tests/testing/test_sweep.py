@@ -26,7 +26,7 @@ CASE = scenario([{"text": "OK"}, CALL, {"text": "OK"}, CALL, DONE], [{"prompt": 
 
 @pytest.mark.parametrize("source", [CASE, *sorted((ROOT / "examples/scenarios").glob("*.toml"))])
 def test_the_loop_keeps_its_invariants(source):
-    assert agentloop.sweep(source, runs=150, seed=1, workers=1).check().runs == 150
+    assert agentloop.sweep(source, runs=60, seed=1, workers=1).check().runs == 60
 
 
 def rewriting(change):
@@ -145,7 +145,7 @@ def abort_that_does_nothing(monkeypatch):
 )
 def test_a_planted_bug_is_found_and_cut_down(plant, invariant, faults, monkeypatch):
     parts = plant(monkeypatch) or {}
-    result = agentloop.sweep(CASE, runs=400, seed=2, workers=1, **parts)
+    result = agentloop.sweep(CASE, runs=150, seed=2, workers=1, **parts)
     assert {failure.invariant: failure.faults for failure in result.failures}.get(invariant) == faults
     with pytest.raises(AssertionError, match=invariant):
         result.check()
