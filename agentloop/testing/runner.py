@@ -77,7 +77,7 @@ class _Run:
         _check_decisions(scenario, given["tools"])
         handlers = [checker.before_handlers, *given["on_message_end"], checker.after_handlers]
         models = [declared_model(each.provider, each.model) for each in scenario.fallbacks]
-        self.options = given | {"log_text": log_text}
+        self.options: dict[str, Any] = given | {"log_text": log_text}
         self.options["tools"] = [*map(self.watched, given["tools"])]
         self.options["on_message_end"] = [*map(self.while_alive, handlers)]
         self.options["fallbacks"] = [*zip(self.providers[1:], models, strict=True)]
