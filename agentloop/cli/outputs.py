@@ -29,9 +29,19 @@ def _is_same_file(one: str, other: str) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
+def _holds_something_else(page: str) -> bool:
+    """Such as another record, or the database that this one is in."""
+    if page.lower().endswith((".html", ".htm")) or not os.path.isfile(page):
+        return False
+    with open(page, "rb") as file:
+        return file.read(1) not in (b"", b"<")
+
+
 def check_page_path(page: str, inputs: Iterable[str | None]) -> None:
     if any(path and _is_same_file(path, page) for path in inputs):
         raise UsageError(f"--html {page} would overwrite this command's own input")
+    if _holds_something_else(page):
+        raise UsageError(f"--html {page} would overwrite a file that is not a page")
 
 
 def write_page(path: str, html: str) -> None:

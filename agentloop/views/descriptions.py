@@ -144,9 +144,10 @@ def _calls(entry: OtherEntry, entries: Mapping[str, Entry]) -> Description:
         return Description("change", "Paused for approval", named("of", pending))
     if asked := listed(entries.get(entry.parent_id or "", entry), CALLS, "pending"):
         denied = set(asked).difference(started, waiting)
-        approved = named("approved", [one for one in asked if one not in denied])
-        decisions = (approved, named("denied", [one for one in asked if one in denied]))
-        return Description("change", "Decided", "; ".join(filter(None, decisions)))
+        yes, no = ([one for one in asked if (one in denied) == is_denied] for is_denied in (False, True))
+        if not yes:
+            return Description("change", "Denied", named("", no))
+        return Description("change", "Approved", named("", yes) + named("; denied", no))
     running = named("running", started), named("then", waiting)
     return Description("quiet", "Tools", ", ".join(filter(None, running)))
 
@@ -157,7 +158,7 @@ def _other(entry: OtherEntry, entries: Mapping[str, Entry]) -> Description:
     if entry.kind == SHAPE:
         changes = "\n".join(listed(entry, SHAPE, "changes"))
         return Description(
-            "change", "Reshaped", f"this request and later ones to {model}", [Part("text", "", changes)]
+            "change", "Reshape kept", f"for later requests to {model}", [Part("text", "", changes)]
         )
     if entry.kind == FALLBACK:
         why = Part("error", "The model before it failed with", str(data.get("error", "")))

@@ -11,14 +11,16 @@ from typing import Literal
 from attrs import evolve, frozen
 
 from actors.domain import events
-from actors.domain.conversation.entries import CompactionEntry, ContextEdit, MessageEntry
+from actors.domain.conversation.entries import FALLBACK, CompactionEntry, ContextEdit, MessageEntry
 from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.recovery.verdicts import judge_error, provider_words
-from agentloop.views.descriptions import reply_of
+from agentloop.views.descriptions import listed, reply_of
 from agentloop.views.outcomes import ending_of_prompt
 from agentloop.views.outline import Row
 from agentloop.views.parts import Part
-from agentloop.views.wording import COMPACTION_REASONS, VERDICTS, count, duration
+from agentloop.views.runs import Happening, Killed, Moment
+from agentloop.views.terminal import one_line
+from agentloop.views.wording import COMPACTION_REASONS, VERDICTS, count, duration, model_name
 
 Kind = Literal["failure", "compaction", "trim", "change"]
 
@@ -41,7 +43,7 @@ def _retry(event: events.RetryStart) -> str:
     return f"Retry {event.attempt} after {duration(event.delay)}."
 
 
-def _failed_request(row: Row, reply: AssistantMessage, after: Sequence[events.Event]) -> Incident:
+def _failed_request(row: Row, reply: AssistantMessage, after: Sequence[Happening]) -> Incident:
     verdict = judge_error(reply) if reply.stop_reason == "error" else None
     reshape = retry = ""
     for event in takewhile(lambda event: not isinstance(event, events.CompactionStart), after):
@@ -116,7 +118,7 @@ def _compacted(rows: Iterable[Row], end: events.CompactionEnd, entry_id: str) ->
         yield Incident("change", "Output cap lowered", "with the context left as it is", entry_id=entry_id)
 
 
-def _unrecorded(event: events.Event, entry_id: str) -> Incident | None:
+def _unrecorded(event: Happening, entry_id: str) -> Incident | None:
     match event:
         case events.RetryStart(type="summary_retry_start"):
             return Incident(
@@ -126,12 +128,14 @@ def _unrecorded(event: events.Event, entry_id: str) -> Incident | None:
             parts = [Part("error", "", result.error)] if result.error else []
             return Incident("failure", f"Compaction {result.outcome}", "", parts, entry_id)
         case events.AgentSettled(result=result) if result.outcome not in ("answered", "paused"):
-            ending = ending_of_prompt(result, entry_id)
+            ending = ending_of_prompt(event, entry_id)
             return Incident("failure", ending.headline, "", ending.parts if result.error else (), entry_id)
+        case Killed():
+            return Incident("failure", ending_of_prompt(event, entry_id).headline, entry_id=entry_id)
     return None
 
 
-def _around(first: Row, rest: Sequence[Row], after: Sequence[events.Event]) -> Iterator[Incident]:
+def _around(first: Row, rest: Sequence[Row], after: Sequence[Happening]) -> Iterator[Incident]:
     """What happened from one message to the next: `rest` is what was recorded, and `after` what was told."""
     reply = reply_of(first.entry)
     if reply and (reply.failed or (reply.stop_reason == "length" and first.state == "omitted")):
@@ -164,15 +168,22 @@ def _by_message(rows: Iterable[Row]) -> Iterator[list[Row]]:
         yield group
 
 
-def incidents(rows: Iterable[Row], told: Iterable[events.Event] = ()) -> Iterator[Incident]:
-    after = defaultdict[str | None, list[events.Event]](list)
-    entry_id = None
-    for event in told:
-        entry_id = event.entry_id if isinstance(event, events.MessageEnd) else entry_id
-        after[entry_id].append(event)
+def incidents(rows: Iterable[Row], told: Iterable[Moment] = ()) -> Iterator[Incident]:
+    after = defaultdict[str | None, list[Happening]](list)
+    for _, what, entry_id in told:
+        after[entry_id].append(what)
     request = 0
-    for first, *rest in _by_message(rows):
-        request = first.request or request
+    # The model that the next request is expected to go to. None when an entry has named a new one.
+    asked: tuple[str, str] | None = None
+    for group in _by_message(rows):
+        first, *rest = group
+        if first.request and (reply := reply_of(first.entry)):
+            if asked not in (None, (reply.provider, reply.model)):
+                writer = f"to {one_line(model_name(reply.provider, reply.model))}"
+                yield Incident("change", "Model changed", writer, entry_id=first.entry.id, request=request)
+            request, asked = first.request, (reply.provider, reply.model)
+        if any(row.is_current and listed(row.entry, FALLBACK, "model") for row in group):
+            asked = None
         for incident in _around(first, rest, after.get(first.entry.id, ())):
             yield evolve(incident, request=request if first.is_current else None)
 

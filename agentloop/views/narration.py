@@ -9,8 +9,9 @@ from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.results import PromptResult
 from agentloop.views.descriptions import describe_message
 from agentloop.views.parts import Part, arguments_of
+from agentloop.views.runs import Happening, Killed, moments
 from agentloop.views.terminal import inert, lines_of, one_line
-from agentloop.views.wording import COMPACTION_REASONS, VERDICTS, model_name
+from agentloop.views.wording import COMPACTION_REASONS, VERDICTS, model_name, price
 from agentloop.views.wording import usage_line as usage_line
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ def gist(parts: Iterable[Part], width: int) -> str:
     said = ""
     for kind, label, text in parts:
         if kind != "thinking" and len(said) <= width * 4:
-            said += f" / {label}{': ' if label and text else ''}{text[: width * 4 + 1]}"
+            start = text[: width * 4 + 1]
+            said += f" / {label} ({start})" if label and start else f" / {label or start}"
     return one_line(said.removeprefix(" / "), width)
 
 
@@ -81,15 +83,17 @@ def recovery_line(event: events.Event) -> str | None:
     return None
 
 
-def _lines(event: events.Event, full: bool) -> Iterator[str]:
+def _lines(event: Happening, full: bool, writer: str) -> Iterator[str]:
     match event:
         case events.MessageEnd(message=message):
             tone, label, detail, parts = describe_message(message)
-            if isinstance(message, AssistantMessage):
-                detail = one_line(event.entry_id)  # later lines speak of it by its id
+            if isinstance(message, AssistantMessage):  # later lines speak of it by its id
+                detail = f"{one_line(event.entry_id)} {writer}"
             heading = f"{label} {detail}".rstrip()
             lines = [heading, *in_full(parts)] if full else in_short(heading, parts, WIDTH)
             yield from (line if tone == "user" else f"  {line}" for line in lines)
+        case Killed():
+            yield "  killed"
         case events.AgentSettled():
             yield f"  {event.result.outcome}"
             yield from (f"    {line}" for line in explanation(event.result))
@@ -101,8 +105,14 @@ def _lines(event: events.Event, full: bool) -> Iterator[str]:
 
 
 def timeline(report: "Report", full: bool = False) -> Iterator[str]:
-    for time, event in report.timeline:
-        for number, line in enumerate(_lines(event, full)):
-            yield f"{'':8}  {line}" if number else f"{time:7.1f}s  {line}"
+    width, last_writer = max(len(f"{report.elapsed:.1f}"), 7), ""
+    for time, event, _ in moments(report):
+        writer = ""  # named only when it changes
+        if isinstance(event, events.MessageEnd) and isinstance(event.message, AssistantMessage):
+            writer = describe_message(event.message).detail
+            writer, last_writer = writer if writer != last_writer else "", writer
+        for number, line in enumerate(_lines(event, full, writer)):
+            yield f"{'':{width}}   {line}" if number else f"{time:{width}.1f}s  {line}"
+    yield usage_line(report.usage) + ("" if report.cost is None else f", at a cost of {price(report.cost)}")
     for check in report.checks:
         yield inert(f"FAILED {check.name}: {check.problem}" if check.problem else f"ok {check.name}")

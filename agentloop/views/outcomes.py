@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from actors.domain.conversation.entries import CALLS, MessageEntry, Record
 from actors.domain.conversation.messages import AssistantMessage, ToolCall
+from actors.domain.events import AgentSettled
 from actors.domain.recovery import advice
 from actors.domain.recovery.verdicts import judge_error, provider_words
-from actors.domain.results import PromptResult
 from agentloop.views.descriptions import listed, reply_of
 from agentloop.views.parts import Part, content_parts
+from agentloop.views.runs import Killed, Moment
 from agentloop.views.wording import OUTCOMES, VERDICTS
 
 _RESUME = "session.resume() goes on from here."
@@ -35,9 +36,23 @@ def _answer(reply: AssistantMessage | None) -> list[Part]:
     return [Part("text", "Answer", reply.text)] if reply and reply.text and not reply.failed else []
 
 
-def ending_of_prompt(result: PromptResult, entry_id: str | None, name: str = "The prompt") -> Ending:
+def ending_of_prompt(end: AgentSettled | Killed, entry_id: str | None, name: str = "The prompt") -> Ending:
+    if isinstance(end, Killed):
+        return Ending("killed", "The process was killed", _explained(None, _RESUME), entry_id)
+    result = end.result
     parts = _explained(result.error, result.advice, result.pending) or _answer(result.message)
     return Ending(result.outcome, f"{name} {OUTCOMES[result.outcome]}", parts, entry_id)
+
+
+def endings_of_run(told: Iterable[Moment]) -> list[Ending]:
+    """How the run ended and, if that would hide one, its latest failure."""
+    ends = [(what, entry_id) for _, what, entry_id in told if isinstance(what, AgentSettled | Killed)]
+    if len(ends) < 2:
+        return [ending_of_prompt(*end) for end in ends]
+    last = ending_of_prompt(*ends[-1], "The last prompt")
+    earlier = (ending_of_prompt(*end, "An earlier prompt") for end in reversed(ends))
+    failed = next((ending for ending in earlier if ending.outcome == "failed"), None)
+    return [last, failed] if failed and last.outcome != "failed" else [last]
 
 
 def _failure(reply: AssistantMessage) -> list[Part]:

@@ -3,19 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import takewhile
+from operator import countOf
 from typing import TYPE_CHECKING, Any
 
 import jinja2
 
 from actors.domain import events
-from actors.domain.conversation.entries import Record
+from actors.domain.conversation.entries import MessageEntry, Record
 from actors.domain.conversation.messages import Usage
 from agentloop.views import outline, wording
 from agentloop.views.chart import chart
 from agentloop.views.descriptions import reply_of, usage_of
 from agentloop.views.incidents import Incident, incidents, repeats
-from agentloop.views.outcomes import Ending, ending_of_prompt, ending_of_record
+from agentloop.views.outcomes import ending_of_record, endings_of_run
 from agentloop.views.outline import Row
+from agentloop.views.runs import moments
 from agentloop.views.sequence import ACTORS, HopLog
 from agentloop.views.sight import sight
 from agentloop.views.terminal import inert, one_line
@@ -59,25 +62,21 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def _figures(rows: Sequence[Row], found: Sequence[Incident], usage: Usage) -> dict[str, str]:
+def _figures(rows: Sequence[Row], compactions: int, usage: Usage) -> dict[str, str]:
     replies = [reply for row in rows if (reply := reply_of(row.entry))]
     return {
         "Requests": f"{len(replies):,}",
         "Failed": f"{sum(reply.stop_reason == 'error' for reply in replies):,}",
-        "Compactions": f"{sum(incident.kind in ('compaction', 'trim') for incident in found):,}",
+        "Compactions": f"{compactions:,}",
         "Tokens in": f"{usage.prompt_tokens:,}",
         "From the cache": wording.cached_share(usage),
         "Tokens out": f"{usage.output:,}",
     }
 
 
-def _render(
-    title: str, record: Record, rows: Sequence[Row], told: Sequence[events.Event], **values: Any
-) -> str:
-    found = list(incidents(rows, told))
+def _render(title: str, record: Record, rows: Sequence[Row], found: Sequence[Incident], **values: Any) -> str:
     return _template().render(
         title=one_line(title, 300),
-        figures=_figures(rows, found, outline.total_usage(record)),
         chart=chart(rows, found),
         incidents=list(repeats(found)),
         rows=rows,
@@ -91,35 +90,49 @@ def _render(
 
 def record_page(title: str, record: Record, torn_lines: Sequence[int] = ()) -> str:
     rows, ending = list(outline.rows(record)), ending_of_record(record)
-    subtitle = f"A record of {wording.count(len(record), 'entry', 'entries')}"
-    endings = [ending] if ending else []
-    return _render(title, record, rows, (), subtitle=subtitle, endings=endings, torn_lines=torn_lines)
+    found = list(incidents(rows))
+    return _render(
+        title,
+        record,
+        rows,
+        found,
+        subtitle=f"A record of {wording.count(len(record), 'entry', 'entries')}",
+        endings=[ending] if ending else [],
+        figures=_figures(
+            rows, sum(each.kind in ("compaction", "trim") for each in found), outline.total_usage(record)
+        ),
+        torn_lines=torn_lines,
+    )
 
 
-def _endings(told: Sequence[events.Event]) -> list[Ending]:
-    """How the run ended and, if that hides one, its latest failure."""
-    settled, entry_id = [], None
-    for event in told:
-        if isinstance(event, events.MessageEnd):
-            entry_id = event.entry_id
-        elif isinstance(event, events.AgentSettled):
-            settled.append((event.result, entry_id))
-    endings = [
-        ending_of_prompt(*last, "The last prompt" if settled[1:] else "The prompt") for last in settled[-1:]
-    ]
-    failed = [each for each in settled if each[0].outcome == "failed"]
-    if failed and failed[-1] is not settled[-1]:
-        endings.append(ending_of_prompt(*failed[-1], "An earlier prompt"))
-    return endings
+def _subtitle(report: "Report", earlier: int) -> str:
+    lasting = f" of {wording.duration(report.elapsed)}" if report.elapsed else ""
+    continuing = f", after {wording.count(earlier, 'request')} in its record" if earlier else ""
+    tally = ", ".join(f"{number:,} {outcome}" for outcome, number in Counter(report.outcomes).items())
+    return f"A simulated run{lasting}{continuing}" + (tally and f". Outcomes: {tally}")
 
 
 def run_page(title: str, report: "Report", hops: HopLog) -> str:
     record = Record({entry.id: entry for entry in report.record.entries}, report.record.leaf_id)
-    rows, told = list(outline.rows(record)), [event for _, event in report.timeline]
-    made = {event.entry_id for event in told if isinstance(event, events.MessageEnd)}
-    earlier = sum(row.request is not None and row.entry.id not in made for row in rows)
-    tally = ", ".join(f"{number:,} {outcome}" for outcome, number in Counter(report.outcomes).items())
-    subtitle = "A simulated run" + (f" of {wording.duration(report.elapsed)}" if report.elapsed else "")
-    subtitle += tally and f". Prompts: {tally}"
-    values = {"endings": _endings(told), "checks": report.checks, "stretches": list(hops.stretches(earlier))}
-    return _render(title, record, rows, told, subtitle=subtitle, **values)
+    rows, told = list(outline.rows(record)), list(moments(report))
+    # The run may have continued a record. Its figures are its own.
+    first_id = next((moment.entry_id for moment in told if moment.entry_id), None)
+    old = list(takewhile(lambda row: row.entry.id != first_id, rows))
+    last_id = next((row.entry.id for row in reversed(old) if isinstance(row.entry, MessageEntry)), None)
+    told = [moment if moment.entry_id else moment._replace(entry_id=last_id) for moment in told]
+    found, earlier = list(incidents(rows, told)), sum(row.request is not None for row in old)
+    ends = (what.result.outcome for _, what, _ in told if isinstance(what, events.CompactionEnd))
+    figures = _figures(rows[len(old) :], countOf(ends, "compacted"), report.usage)
+    if report.cost is not None:
+        figures["Cost"] = wording.price(report.cost)
+    return _render(
+        title,
+        record,
+        rows,
+        found,
+        subtitle=_subtitle(report, earlier),
+        endings=endings_of_run(told),
+        figures=figures,
+        checks=report.checks,
+        stretches=list(hops.stretches(earlier)),
+    )

@@ -76,6 +76,8 @@ def _said(event: str, fields: Mapping[str, Any]) -> tuple[str, str]:
             return _plan(fields), "repair"
         case "compacted", {"result": result}:
             return _REPAIRS.get(result, "compaction failed"), "repair" if result == "Repaired" else "failure"
+        case "killed", _:
+            return "The process is killed", "failure"
         case "tool", {"tool": tool, "failed": failed}:
             return f"The tool {one_line(tool, 40)} {'failed' if failed else 'returned'}", ""
         case "settled", {"outcome": outcome}:

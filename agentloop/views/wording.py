@@ -8,7 +8,6 @@ OUTCOMES = {
     "failed": "failed",
     "aborted": "was aborted",
     "paused": "waits for approval",
-    "killed": "was killed",
     "unfinished": "is unfinished",
 }
 VERDICTS = {
@@ -29,7 +28,14 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:,.1f}".removesuffix(".0") + " s"
+    units = (("days", 86_400), ("h", 3600), ("min", 60))
+    unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("s", 1))
+    return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+
+
+def price(cost: float) -> str:
+    """In whatever currency the scenario's prices are."""
+    return f"{cost:,.2f}" if cost >= 1 else f"{cost:.4f}"
 
 
 def model_name(provider: object, model: object) -> str:

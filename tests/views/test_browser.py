@@ -10,6 +10,7 @@ from view_samples import (
     long_run,
     page_of,
     reply,
+    saving_run,
     user,
     write_record,
 )
@@ -22,6 +23,8 @@ SOURCES = {
     "guard-recovers": lambda _: ("run", "guard-recovers"),
     "compaction-fails": lambda _: ("run", "compaction-fails"),
     "long-run": lambda folder: ("run", saved(folder, long_run())),
+    "approval": lambda _: ("run", "approval-survives-a-kill"),
+    "saving": lambda folder: ("run", saved(folder, saving_run())),
     "hostile": lambda folder: ("run", saved(folder, hostile_run())),
     "record": lambda folder: ("show", eventful_record(folder)),
     "unbroken": lambda folder: (

@@ -17,11 +17,16 @@ from view_samples import (
     page_of,
     reply,
     result,
+    saving_run,
     user,
     write_record,
 )
 
+import agentloop
+from actors.domain.conversation.entries import MessageEntry, Record
+from actors.domain.conversation.messages import AssistantMessage, Image, Opaque, Thinking, UserMessage
 from agentloop.cli import main
+from agentloop.views.page import record_page
 
 
 class Element:
@@ -264,3 +269,95 @@ def test_labels_are_not_internal_names(drawn, tmp_path):
         "Model changed",
         "Replaced",
     ]
+
+
+def test_a_pause_a_decision_and_a_kill_are_shown(drawn):
+    page = drawn("approval-survives-a-kill")
+    assert page.texts(".incident") == [
+        "After request 1 Paused for approval of refund",
+        "After request 1 Approved refund",
+        "After request 1 The process was killed",
+    ]
+    assert ("The process is killed" in page.one("#actors").text, "aborted" in page.text) == (True, False)
+    assert "A simulated run of 2 days" in page.one("#outcome").text
+
+
+def test_a_paused_prompt_shows_the_calls_that_wait_until_they_are_decided(drawn, tmp_path):
+    calls = [{"name": name, "arguments": {"order": 7}} for name in ("refund", "read", "close")]
+    tools = {name: {"result": "ok", "needs_approval": name != "read"} for name in ("refund", "read", "close")}
+    record = tmp_path / "r.jsonl"
+    for page in (drawn(scenario([{"tool_calls": calls}], tools=tools), "--record", record), drawn(record)):
+        card = page.one(".card")
+        assert card.one("h2").text.endswith("prompt waits for approval")
+        assert card.texts(".code") == ["Calls refund order: 7", "Calls close order: 7"]
+    step = {"resume": True, "approve": ["refund"]}
+    for page in (drawn(scenario([DONE], [step], tools=tools), "--record", record), drawn(record)):
+        assert page.texts(".incident")[-1] == "After request 1 Approved refund; denied close"
+        assert page.all(".card", ".answered")
+
+
+def test_a_run_that_ends_in_a_kill_says_so_at_the_top(drawn):
+    steps = [{"prompt": "One."}, {"prompt": "Two.", "during": {"on": "message_update", "kill": True}}]
+    assert drawn(scenario([DONE], steps)).one(".card").one("h2").text == "The process was killed"
+
+
+def test_a_fallback_and_the_way_back_are_shown(drawn, tmp_path):
+    record = tmp_path / "r.jsonl"
+    for page in (drawn("outage-falls-back", "--record", record), drawn(record)):
+        assert incident_titles(page) == ["1", "2", "3", "4", "Fell back", "Model changed"]
+        writers = [entry.one("bdi").text for entry in page.one("#record").all(".reply")]
+        assert writers == ["by second", "by second", "by first"]
+
+
+def test_a_reshape_is_shown_with_its_change(drawn):
+    refused, kept = drawn("refused-call-ids").texts(".incident")
+    change = refused.partition("Sent again in a plainer form: ")[2].partition(".")[0]
+    assert ("ids" in change, "Reshape kept" in kept, kept.endswith(change)) == (True, True, True)
+
+
+def test_a_result_that_the_server_refuses_is_shown_as_held_back(drawn):
+    refuses = [{"form": "tool-result", "contains": "contents"}]
+    page = drawn(scenario([{"tool_calls": [{"name": "read"}]}, DONE], provider={"refuses": refuses}))
+    assert page.one("#context").texts("mark") == ["refused, so held back"]
+    assert ["contents" in page.one(section).text for section in ("#record", "#context")] == [True, False]
+
+
+def test_masks_that_lower_the_bill_are_shown_with_the_cache(drawn):
+    page = drawn(saving_run())
+    assert set(incident_titles(page)) == {"Masked to lower the bill"}
+    masked = page.one(page.one("#size").all("a", ".trim")[0].attributes["href"])
+    assert (masked.texts("mark"), "START" in masked.one(".folded").text) == (["masked"], True)
+    assert page.one("#context").texts("mark") == page.one("#record").texts("mark")
+    assert page.one("#size").all("polygon", ".cached")
+
+
+def test_the_figures_are_the_reports(drawn):
+    report = agentloop.run_scenario("cached-bill")
+    figures = dict(zip(*map(drawn("cached-bill").one(".figures").texts, ("dt", "dd")), strict=True))
+    assert figures["Tokens in"] == f"{report.usage.prompt_tokens:,}"
+    assert figures["From the cache"] == f"{int(100 * report.usage.cache_read / report.usage.prompt_tokens)}%"
+    assert float(figures["Cost"]) == pytest.approx(report.cost, abs=1e-4)
+
+
+def test_images_hidden_thinking_and_a_providers_own_blocks_are_named(tmp_path):
+    content = (
+        Thinking("", "sig", redacted=True),
+        Opaque("anthropic", {"type": "server_tool_use", "q": "tides"}),
+    )
+    messages = (
+        UserMessage((Image("AAAAAA==", "image/png"),)),
+        AssistantMessage(content, provider="acme", model="a", response_model="a-2027"),
+    )
+    entries = {
+        str(at): MessageEntry(str(at), str(at - 1) if at else None, m) for at, m in enumerate(messages)
+    }
+    (path := tmp_path / "page.html").write_text(record_page("r", Record(entries, "1")))
+    said = Parser(path).open[0].one("#record").text
+    for words in (
+        "image/png, 4 bytes",
+        "keeps hidden",
+        "(anthropic): server_tool_use",
+        "tides",
+        "by acme/a-2027",
+    ):
+        assert words in said

@@ -1,6 +1,7 @@
 """`show` and `run` in a terminal."""
 
 import json
+import re
 
 import pytest
 from support import BUSY, DONE, saved, scenario, scripted_session
@@ -16,6 +17,7 @@ from view_samples import (
     write_record,
 )
 
+import agentloop
 from agentloop.cli import main
 
 
@@ -149,3 +151,30 @@ def test_an_empty_record_and_odd_custom_data_are_shown(printed, tmp_path):
         for kind in ("shape", "fallback", "calls")
     ]
     assert "3 entries." in printed("show", write_record(tmp_path, odd))
+
+
+def test_a_timeline_names_a_pause_a_kill_a_new_writer_and_the_bill(printed):
+    paused = printed("run", "approval-survives-a-kill")
+    assert (
+        paused.index("waiting for approval: refund order: 1042")
+        < paused.index("s    killed\n")
+        < paused.index("s    answered")
+    )
+    assert re.findall(r"(?i)reply \w+ by (\w+)", printed("run", "outage-falls-back")) == [
+        "first",
+        "second",
+        "first",
+    ]
+    assert re.search(r"\(9\d% read from the cache, .* at a cost of 0\.1", printed("run", "cached-bill"))
+
+
+def test_show_reads_a_database(printed, tmp_path):
+    url, page = f"sqlite:///{tmp_path}/records.db", tmp_path / "page.html"
+    agentloop.run_scenario(scenario([DONE]), record=agentloop.sql_record(url, "one"))
+    assert [row["text"] for row in json.loads(printed("show", url, "--key", "one", "--json"))] == [
+        "Go.",
+        "Done.",
+    ]
+    printed("show", url, "--key", "one", "--html", page)
+    assert "Done." in page.read_text()
+    assert "overwrite" in printed("show", url, "--key", "one", "--html", tmp_path / "records.db", status=2)

@@ -50,6 +50,11 @@ def clipping_run():
     return scenario(replies, provider={"limit": 4000, "overflow_error": STATED}, tools=tools)
 
 
+def saving_run():
+    replies = [{"tool_calls": [{"name": "read"}], "times": 30}, DONE]
+    return scenario(replies, provider={"cache": {}}, tools={"read": {"result": ["START\n", tokens(2000)]}})
+
+
 def blocks(*content):
     return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
 
