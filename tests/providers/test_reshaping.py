@@ -52,8 +52,15 @@ DEMANDS = {
     ),
     "stream": (lambda b: b.get("stream"), "Your organization must be verified to stream this model."),
     "cap field": (
-        lambda b: "max_tokens" in b,
-        "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
+        lambda b: "max_completion_tokens" in b,
+        (
+            422,
+            {
+                "detail": [
+                    {"type": "extra_forbidden", "loc": ["body", "max_completion_tokens"], "input": 4096}
+                ]
+            },
+        ),
     ),
     "id form": (long_ids, "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9."),
     "id length": (
@@ -183,11 +190,7 @@ async def test_a_guess_that_did_not_help_is_taken_back():
 
 async def test_a_guess_that_is_itself_refused_is_taken_back():
     def refuses(body):
-        return (
-            "Unknown field: max_completion_tokens"
-            if "max_tokens" not in body
-            else "system" in body.roles and VAGUE
-        )
+        return "Unknown field: max_tokens" if "max_tokens" in body else "system" in body.roles and VAGUE
 
     with picky(refuses) as server:
         async with session_on(server.chat(), system="Be brief.") as session:
@@ -245,10 +248,10 @@ async def test_changes_that_were_tried_all_at_once_stay_in_their_conversation():
     ],
 )
 async def test_the_cap_is_lowered_to_the_stated_one(words, cap):
-    with picky(lambda body: body["max_tokens"] > cap and words) as server:
+    with picky(lambda body: body["max_completion_tokens"] > cap and words) as server:
         async with session_on(server.chat(), agentloop.Model("m", max_tokens=16000)) as session:
             assert (await session.prompt("Hi")).text == "OK"
-    assert server.bodies[-1]["max_tokens"] == cap
+    assert server.bodies[-1]["max_completion_tokens"] == cap
 
 
 @pytest.mark.parametrize(
@@ -265,6 +268,12 @@ async def test_nothing_is_guessed_when_the_cause_is_not_the_form(words):
         async with session_on(server.chat(params={"temperature": 0.2}), system="Be brief.") as session:
             assert (await session.prompt("Hi")).outcome == "failed"
     assert len(server.bodies) == 1
+
+
+async def test_stream_options_that_the_user_chose_are_not_left_out():
+    with picky(lambda body: "stream_options" in body and "stream_options is not supported") as server:
+        async with session_on(server.chat(params={"stream_options": {"include_usage": False}})) as session:
+            assert (await session.prompt("Hi")).outcome == "failed"
 
 
 @pytest.mark.parametrize("changing", [False, True])

@@ -174,6 +174,27 @@ async def test_an_old_message_that_another_model_refuses_costs_one_prompt(words,
     assert all(f"Note {number}" in server.bodies[-1].text for number in (1, 2, 3))
 
 
+async def test_a_refused_prompt_does_not_come_back_in_a_summary():
+    with picky(holding("poison", POLICY)) as server:
+        async with session_on(server.chat()) as session:
+            for prompt in ("The code is 7391.", "poison", *["word " * 800] * 6):
+                await session.prompt(prompt)
+            assert (await session.compact()).outcome == "compacted"
+            assert (await session.prompt("The code?")).text == "OK"
+    assert "7391" in server.bodies[-1].text
+
+
+async def test_an_outage_that_names_a_vision_model_costs_no_image():
+    errors = [(500, "acme-vision is unavailable")] * 4 + [(503, "No image worker is free.")] * 4
+    with picky() as server:
+        async with session_on(server.chat(), "acme-vision") as session:
+            await session.prompt("Look.", images=[png("Door")])
+            server.refuses = lambda _: errors and errors.pop()
+            outcomes = [(await session.prompt("Again.")).outcome for _ in range(3)]
+    assert outcomes == ["failed", "failed", "answered"]
+    assert all(png("Door").data in body.text for body in server.bodies)
+
+
 async def test_a_note_for_one_yes_does_not_replace_another():
     with picky() as server:
         async with session_on(server.chat()) as session:

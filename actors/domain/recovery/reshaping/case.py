@@ -18,7 +18,8 @@ _GROUPS = 4
 
 class Case:
     def __init__(self, request: Request, complaint: Complaint, prompt_at: int | None, pointed: int) -> None:
-        self.request, self.complaint, self.says = request, complaint, complaint.says
+        self.request, self.complaint = request, complaint
+        self.says, self.fits = complaint.says, complaint.fits
         self.messages = list(request.messages)
         self.shown = with_notes(self.messages, request.shape)
         self.prompt_at = prompt_at

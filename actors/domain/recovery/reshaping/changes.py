@@ -10,6 +10,7 @@ PLAIN_IDS = "plain-ids"
 PLAIN_NAMES = "plain-names"
 PLAIN_ARGUMENTS = "plain-arguments"
 PLAIN_TEXT = "plain-text"
+PLAIN_CONTENT = "plain-content"
 TRUE_IMAGE_TYPES = "true-image-types"
 TEXT_BESIDE_CALLS = "text-beside-calls"
 NO_TEXT_BESIDE_CALLS = "no-text-beside-calls"
@@ -44,6 +45,7 @@ _TOLD = {
     PLAIN_NAMES: "tool names mended",
     PLAIN_ARGUMENTS: "malformed arguments left out",
     PLAIN_TEXT: "control characters and special tokens escaped",
+    PLAIN_CONTENT: "texts sent as plain strings",
     TRUE_IMAGE_TYPES: "image types corrected",
     TEXT_BESIDE_CALLS: "text added beside calls",
     NO_TEXT_BESIDE_CALLS: "text beside calls left out",

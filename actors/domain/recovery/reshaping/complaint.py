@@ -9,6 +9,7 @@ from actors.domain.classify import excerpt
 from actors.domain.classify.echoes import without_copies
 from actors.domain.classify.reading import has, phrases, read
 from actors.domain.conversation.messages import AssistantMessage
+from actors.domain.recovery.reshaping.cues import Cue
 from actors.domain.recovery.verdicts import provider_words
 
 
@@ -25,6 +26,8 @@ class Complaint:
     def __init__(self, refusal: AssistantMessage) -> None:
         whole = excerpt(provider_words(refusal))
         text, _ = without_copies(whole)
+        if not refusal.model.isalpha():  # a model may well have "vision" or "thinking" in its name
+            text = text.replace(refusal.model, "")
         self.words, self.status = plain_words(text), read(whole, refusal.error_status).status
         self.author = refusal.provider, refusal.model
         # As in messages.3.content.0, input[3] and ["body", "messages", 3].
@@ -38,6 +41,9 @@ class Complaint:
     def says(self, *listings: str) -> bool:
         """Whether it has a phrase from each of these comma-separated lists."""
         return all(has(self.words, phrases(listing)) for listing in listings)
+
+    def fits(self, cue: Cue) -> bool:
+        return any(self.says(*listings) for listings in cue)
 
     def repeats(self, other: "Complaint") -> bool:
         return (self.gist, self.index) == (other.gist, other.index)

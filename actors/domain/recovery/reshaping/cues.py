@@ -22,7 +22,11 @@ REASONING = "reasoning, thinking, thought*"
 # Fields of our own.
 STREAM_OPTIONS: Cue = (("stream options, include usage",),)
 STREAMING: Cue = (
-    ("stream, streaming, 流式", f"{_UNKNOWN}, verified, must be false, disabled, cannot use, non stream*"),
+    (
+        "stream, streaming, 流式",
+        """unsupported, not support*, t support, not allowed, not permitted, not implemented, not enabled,
+        not available, disabled, verified, must be false, cannot use, non stream*, unrecognized, 不支持""",
+    ),
 )
 CAP_FIELD: Cue = (("max tokens, max completion tokens", f"{_UNKNOWN}, instead, field required"),)
 CAP_TOO_HIGH: Cue = (
@@ -81,6 +85,10 @@ ROLE_ORDER: Cue = (
     ("assistant messages at the end, final assistant content",),
 )
 CONTENT_MISSING: Cue = (("content, text", f"{_EMPTY}, valid string"),)
+CONTENT_AS_PARTS: Cue = (
+    ("content", "must be a string, should be a valid string"),
+    ("content", "string, str", "array, list, sequence"),
+)
 CONTENT_BESIDE_CALLS: Cue = (
     ("content", "tool calls, tool use*", "not both, same turn, same time, together"),
 )
@@ -110,12 +118,14 @@ SEAL_MISSING: Cue = (
 )
 
 # Images.
-IMAGES: Cue = ((_IMAGE,), ("content must be a string, text only, only text",))
+IMAGES: Cue = ((_IMAGE,), ("text only, only text",), *CONTENT_AS_PARTS)
 IN_A_RESULT = "tool, function"
 TEXT_ONLY = """
     unknown variant, not support image*, t support image*, support image input, image input*, text only,
-    only text, support vision, not a multimodal, not a vision, mmproj, only supported by, must be a string"""
+    only text, support vision, not a multimodal, not a vision, mmproj, only supported by"""
 ONE_IMAGE = "format*, type is, mime, media type, size, large, dimension*, decode, corrupt*, animated"
+
+FIREWALL = "blocked, firewall, waf, attention required"
 
 # Causes that no guess can mend: a setting that the user chose, or a size that may be the window's.
 SETTING = """

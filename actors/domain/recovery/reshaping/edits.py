@@ -105,6 +105,7 @@ _EDITS: dict[str, Callable[[Message], Message]] = {
     c.PLAIN_TEXT: lambda message: _each(
         message, Text, lambda text: evolve(text, text=_plain_text(text.text))
     ),
+    c.PLAIN_CONTENT: lambda message: _each(message, Text, lambda text: Text(text.text)),
     c.TRUE_IMAGE_TYPES: lambda message: _each(
         message, Image, lambda it: evolve(it, mime_type=_true_type(it))
     ),

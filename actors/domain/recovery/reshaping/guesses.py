@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Set
 
 from actors.domain import shape as wire
-from actors.domain.conversation.messages import Message, UserMessage
-from actors.domain.conversation.summary import PREAMBLE as SUMMARY_PREAMBLE
 from actors.domain.recovery.reshaping import changes as c
 from actors.domain.recovery.reshaping import cues
 from actors.domain.recovery.reshaping.case import Case, hiding, narrowly
 from actors.domain.recovery.reshaping.changes import Step, making
-from actors.domain.recovery.reshaping.parts import has_extras, has_thinking, schema_mark
+from actors.domain.recovery.reshaping.parts import has_extras, has_thinking, is_summary, schema_mark
 from actors.domain.recovery.reshaping.remedies import image_marks, result_marks
 
 _BAD_REQUEST = (400, 422)
@@ -28,9 +26,9 @@ _OWN_FIELDS = (wire.NO_STREAM_OPTIONS, wire.NO_CACHE_MARKS, wire.OTHER_CAP_FIELD
 
 def guesses(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
     status = case.complaint.status
-    if status is None or case.says(cues.SETTING) or (case.says(cues.SIZE) and not case.named):
+    if status is None or ((case.says(cues.SETTING) or case.says(cues.SIZE)) and not case.named):
         return
-    if status in _BAD_REQUEST and not any(case.says(*listings) for listings in cues.IMAGES):
+    if status in _BAD_REQUEST and not case.fits(cues.IMAGES):
         yield from _ladder(case, wire_changes)
     if status < 500:
         yield from way_out(case)
@@ -48,9 +46,7 @@ def _ladder(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
         yield from map(making, (*settings, c.PLAIN_SCHEMAS))
     yield making(c.PLAIN_TEXT)
     if case.last_reply >= 0 and not _unanswered(case):  # else the prompt before has tried these
-        reasons = any(map(has_thinking, case.shown))
-        yield making(c.NO_REASONING) if reasons else making(*honoured(wire.FILL_REASONING))
-        yield hiding(case.marks(c.EXTRAS, case.where(has_extras)))
+        yield from _reasoning(case, honoured(wire.FILL_REASONING))
     yield from narrowly(image_marks(case, case.fresh if case.has_answered else None))
     yield from _leftovers(case)
     yield from narrowly(result_marks(case, case.named) or result_marks(case, case.fresh))
@@ -59,14 +55,22 @@ def _ladder(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
     yield Step((*_HARMLESS, *fields, c.NO_SYSTEM), unproven=True)
 
 
-def _is_summary(message: Message) -> bool:
-    return type(message) is UserMessage and message.text.startswith(SUMMARY_PREAMBLE)
+def _reasoning(case: Case, filling: tuple[str, ...]) -> Iterator[Step]:
+    thinking, extras = case.marks(c.THINKING, case.where(has_thinking)), case.where(has_extras)
+    if not thinking or not case.has_answered:
+        yield making(*filling)
+    # Once, it may have been stale. Twice, the server takes none.
+    was_refused_before = any(mark.startswith(c.THINKING) for mark in case.request.shape.hidden)
+    yield making(c.NO_REASONING) if was_refused_before else hiding(thinking)
+    if extras:
+        yield hiding(case.marks(c.EXTRAS, extras))
+        yield hiding([*thinking, *case.marks(c.EXTRAS, extras)])
 
 
 def _unanswered(case: Case) -> list[int]:
     """What earlier prompts left in the context, and no model has replied to."""
     earlier = range(case.fresh.start, case.prompt_at or 0)
-    return case.where(lambda message: not _is_summary(message), earlier)
+    return case.where(lambda message: not is_summary(message), earlier)
 
 
 def _leftovers(case: Case) -> Iterator[Step]:
@@ -86,8 +90,8 @@ def way_out(case: Case) -> Iterator[Step]:
     older = range(case.fresh.start)
     yield from narrowly(case.marks(c.TEXT, case.where(bool, [at for at in case.named if at in older][:1])))
     if case.has_answered:  # it has accepted the rest
-        older_suspects = [*case.where(_is_summary), case.last_reply]
+        older_suspects = [*case.where(is_summary), case.last_reply]
     else:
-        older_suspects = case.where(bool, older) or case.where(_is_summary)
+        older_suspects = case.where(bool, older) or case.where(is_summary)
     yield from narrowly(case.marks(c.TEXT, older_suspects))
     yield hiding(case.marks(c.TEXT, [*older_suspects, *_unanswered(case)]))

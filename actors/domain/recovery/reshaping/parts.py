@@ -19,6 +19,7 @@ from actors.domain.conversation.messages import (
     ToolResultMessage,
     UserMessage,
 )
+from actors.domain.conversation.summary import PREAMBLE
 from actors.domain.recovery.reshaping.changes import EXTRAS, IMAGE, SCHEMA, TEXT, THINKING
 from actors.domain.recovery.reshaping.memo import by_identity
 from actors.domain.shape import Shape
@@ -124,6 +125,10 @@ def last_user_position(messages: Sequence[Message]) -> int:
     return next((at for at in reversed(range(len(messages))) if type(messages[at]) is UserMessage), 0)
 
 
+def is_summary(message: Message) -> bool:
+    return type(message) is UserMessage and message.text.startswith(PREAMBLE)
+
+
 def with_notes(messages: Sequence[Message], shape: Shape) -> list[Message]:
     """The messages, one for one, without the parts that the shape hides."""
     originals, hidden = list(messages), shape.hidden
@@ -131,12 +136,15 @@ def with_notes(messages: Sequence[Message], shape: Shape) -> list[Message]:
         return originals
     in_use = {fingerprint.partition(":")[0] for fingerprint in hidden}
     of_messages = [kind for kind in (TEXT, THINKING, EXTRAS) if kind in in_use]
-    # What the user has just sent is sent, even if it was refused before: they should hear of a refusal.
-    newest = last_user_position(originals)
+    if len(originals) > 1 and is_summary(originals[0]):
+        # The message that the first kept one followed has gone, so its own text must tell it.
+        own = f"{TEXT}:{_message_digest(originals[1])}"
+        if originals[1].role != "toolResult" and any(fingerprint.startswith(own) for fingerprint in hidden):
+            hidden |= {mark(TEXT, originals, 1)}
     shown = originals.copy()
     for at, message in enumerate(originals):
         kinds = [kind for kind in of_messages if mark(kind, originals, at) in hidden]
         images = [m for m in map(image_mark, images_of(message)) if m in hidden] if IMAGE in in_use else []
-        if (kinds or images) and (at != newest or type(message) is not UserMessage):
+        if kinds or images:
             shown[at] = _hiding(message, kinds, images)
     return shown

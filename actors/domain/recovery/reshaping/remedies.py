@@ -43,6 +43,11 @@ def _stated_cap(case: Case) -> Iterator[Step]:
             yield Step(max_tokens=stated - 1)
 
 
+def _streaming(case: Case) -> Iterator[Step]:
+    if re.search(" stream(?! options )|流式", case.complaint.words):
+        yield making(wire.NO_STREAM)
+
+
 def _named_fields(case: Case) -> Iterator[Step]:
     holders = [it for m in case.shown for it in (m, *m.content) if not isinstance(it, Opaque) and it.extra]
     names = {name for holder in holders for own in (holder.extra or {}).values() for name in own}
@@ -79,6 +84,7 @@ def _unsealed_calls(case: Case) -> Iterator[Step]:
     yield hiding(case.marks(c.CALLS, [at for at in unsealed if at in case.turn]))
     yield hiding(case.marks(c.CALLS, unsealed))
     yield hiding(case.marks(c.CALLS, case.where(_has_calls, case.turn)))
+    yield hiding(case.marks(c.CALLS, case.where(_has_calls)))
 
 
 def _stale_seals(case: Case) -> Iterator[Step]:
@@ -105,8 +111,9 @@ def _images(case: Case) -> Iterator[Step]:
     yield making(c.TRUE_IMAGE_TYPES)
     if case.says(cues.IN_A_RESULT):
         yield making(c.IMAGES_AFTER_RESULTS)
-    if case.says(cues.TEXT_ONLY) and not case.says(cues.ONE_IMAGE):
-        yield Step((c.NO_RESULT_IMAGES,), hiding(everywhere).hidden)
+    if (case.says(cues.TEXT_ONLY) or case.fits(cues.CONTENT_AS_PARTS)) and not case.says(cues.ONE_IMAGE):
+        from_users = image_marks(case, case.where(lambda message: message.role != "toolResult"))
+        yield Step((c.NO_RESULT_IMAGES,), hiding(from_users).hidden)
         return
     if sizes := [int(n) for n in re.findall(r"(\d{1,12}) bytes", case.complaint.words)]:
         yield hiding(image_marks(case, least_size=max(min(sizes), _LEAST_IMAGE_BYTES)))
@@ -144,6 +151,7 @@ _REMEDIES: tuple[tuple[cues.Cue, Callable[[Case], Iterable[Step]]], ...] = (
     (cues.ODD_TEXT, _each_of(c.PLAIN_TEXT)),
     (cues.REASONING_MISSING, _each_of(wire.FILL_REASONING)),
     (cues.CONTENT_MISSING, _each_of(wire.FILL_CONTENT, c.TEXT_BESIDE_CALLS)),
+    (cues.CONTENT_AS_PARTS, _each_of(c.PLAIN_CONTENT)),
     (cues.SYSTEM_ROLE, _each_of(c.NO_SYSTEM)),
     (cues.PARALLEL_CALLS, _each_of(c.SINGLE_CALLS)),
     (cues.DESCRIPTIONS, _each_of(c.FIT_DESCRIPTIONS)),
@@ -152,7 +160,7 @@ _REMEDIES: tuple[tuple[cues.Cue, Callable[[Case], Iterable[Step]]], ...] = (
     (cues.TOOL_SCHEMAS, _each_of(c.PLAIN_SCHEMAS)),
     (cues.UNKNOWN_FIELD, _named_fields),
     (cues.REASONING_FIELD, _each_of(c.NO_REASONING)),
-    (cues.STREAMING, _each_of(wire.NO_STREAM)),
+    (cues.STREAMING, _streaming),
     (cues.CONTENT_BESIDE_CALLS, _each_of(c.NO_TEXT_BESIDE_CALLS)),
     (cues.ROLE_ORDER, _roles),
     (cues.TOOLS, lambda _: [making(c.SUMMARY_WITHOUT_TOOLS, c.NO_CALLS_WITHOUT_TOOLS)]),
@@ -166,5 +174,5 @@ _REMEDIES: tuple[tuple[cues.Cue, Callable[[Case], Iterable[Step]]], ...] = (
 
 def remedies(case: Case) -> Iterator[Step]:
     for cue, remedy in _REMEDIES:
-        if any(case.says(*listings) for listings in cue):
+        if case.fits(cue):
             yield from remedy(case)

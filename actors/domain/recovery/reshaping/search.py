@@ -15,6 +15,7 @@ from actors.domain.classify import Verdict
 from actors.domain.conversation.messages import AssistantMessage, ToolResultMessage
 from actors.domain.recovery.reshaping.case import Case, Complaint
 from actors.domain.recovery.reshaping.changes import Step
+from actors.domain.recovery.reshaping.cues import FIREWALL
 from actors.domain.recovery.reshaping.guesses import guesses, way_out
 from actors.domain.recovery.reshaping.parts import has_thinking
 from actors.domain.recovery.reshaping.remedies import remedies
@@ -24,6 +25,9 @@ from actors.domain.shape import WIRE_CHANGES, Shape
 
 # Room for a server with five separate demands, and as many wrong turns.
 MAX_RESHAPES = 10
+# How a server reports an exception in its chat template. Higher statuses are those of gateways and outages.
+_TEMPLATE_STATUSES = (500, 501)
+_FORBIDDEN = 403
 
 
 class _Refused(NamedTuple):
@@ -65,9 +69,12 @@ def next_shape(
     `prompt_at` is the position of the running prompt's first message. Without it, no user's words are hidden.
     `wire_changes` are those that the provider is known to honour. Without them, none is tried as a guess.
     """
-    if len(tried) >= MAX_RESHAPES or verdict.fault == "unavailable":
+    complaint = Complaint(refusal)
+    # A firewall in front of a server refuses content too, in the words of a denied key.
+    is_content = verdict.fault == "content" or (complaint.status == _FORBIDDEN and complaint.says(FIREWALL))
+    if len(tried) >= MAX_RESHAPES or not (is_content or _may_blame_the_form(refusal, verdict)):
         return None
-    latest = _Refused(request.shape, Complaint(refusal), verdict.fault == "content", ())
+    latest = _Refused(request.shape, complaint, is_content, ())
     path = tried[-1].path if tried else ()
     if not any(latest.complaint.repeats(earlier.complaint) for earlier in path):
         path += (latest._replace(changes=tried[-1].changes if tried else ()),)
@@ -84,6 +91,13 @@ def next_shape(
             return None
         path = path[:-1]
     return None
+
+
+def _may_blame_the_form(refusal: AssistantMessage, verdict: Verdict) -> bool:
+    """A failure that passes by itself would seem to be mended by whatever was tried last."""
+    if verdict.kind == "transient":
+        return refusal.error_status in _TEMPLATE_STATUSES and verdict.rule != "garbled"
+    return verdict.fault != "unavailable"
 
 
 def _was_sent(shape: Shape, spent: Set[Shape]) -> bool:

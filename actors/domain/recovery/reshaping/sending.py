@@ -2,14 +2,14 @@
 
 from attrs import evolve
 
-from actors.domain.conversation.messages import Message
+from actors.domain.conversation.messages import Message, UserMessage
 from actors.domain.recovery.reshaping import changes as c
 from actors.domain.recovery.reshaping import turns
 from actors.domain.recovery.reshaping.edits import edited, edits_among
-from actors.domain.recovery.reshaping.parts import mark, schema_mark, with_notes
+from actors.domain.recovery.reshaping.parts import last_user_position, mark, schema_mark, with_notes
 from actors.domain.recovery.reshaping.schemas import edited_tool, long_descriptions, output_in_words
 from actors.domain.requests import Messages, Request
-from actors.domain.shape import WIRE_CHANGES
+from actors.domain.shape import WIRE_CHANGES, Shape
 
 # In this order, because one can leave what a later one mends.
 _TURN_CHANGES = (
@@ -29,10 +29,21 @@ def reshaped(request: Request) -> Request:
     if shape.changes <= WIRE_CHANGES and not shape.hidden:
         return request
     request = _with_plainer_offer(request)
-    messages = _plainer_messages(request)
-    if c.NO_SYSTEM in shape.changes and request.system:
-        return evolve(request, system="", messages=Messages(turns.system_as_user(messages, request.system)))
-    return request if messages == list(request.messages) else evolve(request, messages=Messages(messages))
+    originals = list(request.messages)
+    one_for_one = _edited(originals, shape)
+    messages, system = _rearranged(one_for_one, originals, request), request.system
+    if c.NO_SYSTEM in shape.changes and system:
+        messages, system = turns.system_as_user(messages, system), ""
+    elif messages == originals:
+        return request
+    settled = request.settled if len(messages) == len(originals) else _settled(request, one_for_one, messages)
+    return evolve(request, system=system, messages=Messages(messages), settled=settled)
+
+
+def _settled(request: Request, before: list[Message], after: list[Message]) -> int:
+    """Where the last settled message that was left as it is has gone."""
+    lengths = {id(message): length for length, message in enumerate(after, 1)}
+    return next((lengths[id(m)] for m in reversed(before[: request.settled]) if id(m) in lengths), 0)
 
 
 def _with_plainer_offer(request: Request) -> Request:
@@ -51,11 +62,17 @@ def _with_plainer_offer(request: Request) -> Request:
     return evolve(request, system=system, tools=tools, output_schema=schema)
 
 
-def _plainer_messages(request: Request) -> list[Message]:
-    changes, hidden, originals = request.shape.changes, request.shape.hidden, list(request.messages)
-    messages = with_notes(originals, request.shape)
-    if edits := edits_among(changes):
-        messages = [edited(message, edits) for message in messages]
+def _edited(originals: list[Message], shape: Shape) -> list[Message]:
+    messages = with_notes(originals, shape)
+    # What the user has just sent is sent, even if it was refused before: they should hear of a refusal.
+    if originals and type(originals[newest := last_user_position(originals)]) is UserMessage:
+        messages[newest] = originals[newest]
+    edits = edits_among(shape.changes)
+    return [edited(message, edits) for message in messages] if edits else messages
+
+
+def _rearranged(messages: list[Message], originals: list[Message], request: Request) -> list[Message]:
+    changes, hidden = request.shape.changes, request.shape.hidden
     if c.CALLS_IN_WORDS in changes or (c.NO_CALLS_WITHOUT_TOOLS in changes and not request.tools):
         messages = list(turns.calls_in_words(messages, lambda _: True))
     elif any(fingerprint.startswith(c.CALLS) for fingerprint in hidden):
