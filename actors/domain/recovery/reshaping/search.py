@@ -13,8 +13,9 @@ from attrs import evolve, field, frozen
 from actors.domain import shape as wire
 from actors.domain.classify import Verdict
 from actors.domain.conversation.messages import AssistantMessage, ToolResultMessage
-from actors.domain.recovery.reshaping.case import Case, Complaint
+from actors.domain.recovery.reshaping.case import Case
 from actors.domain.recovery.reshaping.changes import Step
+from actors.domain.recovery.reshaping.complaint import Complaint
 from actors.domain.recovery.reshaping.cues import FIREWALL
 from actors.domain.recovery.reshaping.guesses import guesses, way_out
 from actors.domain.recovery.reshaping.parts import has_thinking
