@@ -21,13 +21,9 @@ class RecordView:
         self._span = span
 
     @property
-    def _record(self) -> Record:
-        return self._source if isinstance(self._source, Record) else self._source.read()
-
-    @property
     def entries(self) -> list[Entry]:
         """Every entry of every branch, in the order of writing. A session's record is read for this."""
-        return list(self._record)
+        return list(self._source if isinstance(self._source, Record) else self._source.read())
 
     @property
     def leaf_id(self) -> str | None:

@@ -1,10 +1,9 @@
 """Read entries of Pi's session format. What we do not know is passed over here, and stays in the file."""
 
-import unicodedata
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
-from msgspec import Struct, convert
+from msgspec import convert
 
 from actors.domain.conversation.entries import (
     CompactionEntry,
@@ -18,82 +17,34 @@ from actors.domain.conversation.entries import (
 from actors.domain.conversation.messages import (
     NO_USAGE,
     AssistantMessage,
-    Block,
-    Content,
-    Extra,
-    Image,
-    Opaque,
-    StopReason,
     Text,
-    Thinking,
-    ToolCall,
     ToolResultMessage,
     Usage,
     UserMessage,
 )
+from agentloop.storage.content import (
+    STOP_REASONS,
+    Fields,
+    RawContent,
+    Said,
+    read_blocks,
+    read_content,
+    read_extra,
+    refuse_misspelt,
+)
 
 _BRANCH_PREAMBLE = "Notes on a branch of this conversation that was left:\n\n"
-_STOP_REASONS = get_args(StopReason)
-_NAMES = {
-    name.replace("_", "").casefold(): name
-    for names in (
-        ("message", "context_edit", "compaction", "branch_summary", "custom_message"),
-        ("user", "assistant", "toolResult"),
-        ("content", "text", "image", "thinking", "toolCall"),
-        _STOP_REASONS,
-    )
-    for name in names
-}
-_RawContent = str | list[dict[str, Any]] | None
 _Place = tuple[str, str | None]
 
 
-class _Fields(Struct, rename="camel"):
-    pass
-
-
-class _Text(_Fields):
-    text: str
-
-
-class _Image(_Fields):
-    data: str
-    mime_type: str
-
-
-class _Thinking(_Fields):
-    thinking: str = ""
-    thinking_signature: str | None = None
-    redacted: bool | None = None
-
-
-class _ToolCall(_Fields):
-    id: str
-    name: str
-    arguments: dict[str, Any] | None = None
-    malformed_arguments: str | None = None
-
-
-class _Opaque(_Fields):
-    index: int
-    format: str
-    data: dict[str, Any]
-
-
-class _Usage(_Fields):
+class _Usage(Fields):
     input: float | None = 0
     output: float | None = 0
     cache_read: float | None = 0
     cache_write: float | None = 0
 
 
-class _Said(_Fields):
-    content: _RawContent = None
-    opaque_blocks: tuple[_Opaque, ...] = ()
-    extra: Any = None
-
-
-class _Assistant(_Said):
+class _Assistant(Said):
     stop_reason: Any = "stop"
     provider: str | None = None
     model: str | None = None
@@ -108,24 +59,24 @@ class _Assistant(_Said):
     paused: bool = False
 
 
-class _ToolResult(_Said):
+class _ToolResult(Said):
     tool_call_id: str = ""
     tool_name: str = ""
     is_error: bool | None = None
 
 
-class _Message(_Fields):
+class _Message(Fields):
     message: dict[str, Any]
     context_tokens: int | None = None
     context_window: int | None = None
 
 
-class _Edit(_Fields):
+class _Edit(Fields):
     target_id: str
-    replacement: _Said | None
+    replacement: Said | None
 
 
-class _Summary(_Fields):
+class _Summary(Fields):
     summary: str
     first_kept_entry_id: str | None = None
     tokens_before: float | None = None
@@ -134,7 +85,7 @@ class _Summary(_Fields):
     usage: _Usage | None = None
 
 
-class _Window(_Fields):
+class _Window(Fields):
     provider: str
     model: str
     declared: int
@@ -142,53 +93,9 @@ class _Window(_Fields):
     stated: bool
 
 
-def _refuse_misspelt(*names: object) -> None:
-    """An unknown name is passed over, so a known one in another case would silently lose its message."""
-    for name in names:
-        if not isinstance(name, str):
-            raise ValueError("a `type` or a `role` is missing")
-        bare = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name[:100]))).casefold()
-        if (known := _NAMES.get(bare, name)) != name:
-            raise ValueError(f"{name!r} must be spelt {known!r}")
-
-
 def _object(raw: object) -> dict[str, Any] | None:
     """For a key that another program may give any shape."""
     return raw if isinstance(raw, dict) else None
-
-
-def _extra(raw: object) -> Extra:
-    return raw if isinstance(raw, dict) and all(isinstance(it, dict) for it in raw.values()) else None
-
-
-def _block(raw: dict[str, Any]) -> Block | None:
-    extra = _extra(raw["extra"]) if "extra" in raw else None
-    match raw.get("type"):
-        case "text":
-            text = raw.get("text")  # most blocks are these, so the slower check is left for a bad one
-            return Text(text if type(text) is str else convert(raw, _Text).text, extra)
-        case "image":
-            image = convert(raw, _Image)
-            return Image(image.data, image.mime_type, extra)
-        case "thinking":
-            thought = convert(raw, _Thinking)
-            return Thinking(thought.thinking, thought.thinking_signature, bool(thought.redacted), extra)
-        case "toolCall":
-            call = convert(raw, _ToolCall)
-            return ToolCall(call.id, call.name, call.arguments or {}, call.malformed_arguments, extra)
-    _refuse_misspelt(raw.get("type"))
-    return None
-
-
-def _content(raw: _RawContent) -> Content:
-    return (Text(raw),) if isinstance(raw, str) else tuple(filter(None, map(_block, raw or ())))
-
-
-def _said(said: _Said) -> Content:
-    content = _content(said.content)
-    for block in said.opaque_blocks:
-        content = (*content[: block.index], Opaque(block.format, block.data), *content[block.index :])
-    return content
 
 
 def _usage(raw: _Usage | None) -> Usage:
@@ -213,14 +120,14 @@ def _shell_command(raw: dict[str, Any]) -> str:
 
 def _foreign(place: _Place, raw: dict[str, Any]) -> Entry:
     """A message in a role that only other programs use."""
-    _refuse_misspelt(raw.get("role"))
+    refuse_misspelt(raw.get("role"))
     role = raw["role"]
     if role == "system":  # the system prompt is whatever this session was given
         return OtherEntry(*place, role)
     if role == "bashExecution":
         return NoteEntry(*place, role, (), None if raw.get("excludeFromContext") else _shell_command(raw))
     try:
-        content = _content(convert(raw.get("content", raw.get("summary")), _RawContent))
+        content = read_blocks(convert(raw.get("content", raw.get("summary")), RawContent))
     except msgspec.ValidationError:  # an unknown role may give these keys any shape
         content = ()
     return NoteEntry(
@@ -230,22 +137,22 @@ def _foreign(place: _Place, raw: dict[str, Any]) -> Entry:
 
 def _message_entry(place: _Place, line: _Message) -> Entry:
     if "content" not in line.message:
-        _refuse_misspelt(*line.message)
+        refuse_misspelt(*line.message)
     match line.message.get("role"):
         case "user":
-            said = convert(line.message, _Said)
-            return MessageEntry(*place, UserMessage(_said(said), _extra(said.extra)))
+            said = convert(line.message, Said)
+            return MessageEntry(*place, UserMessage(read_content(said), read_extra(said.extra)))
         case "toolResult":
             result = convert(line.message, _ToolResult)
-            fields = _said(result), result.tool_call_id, result.tool_name, bool(result.is_error)
-            return MessageEntry(*place, ToolResultMessage(*fields, _extra(result.extra)))
+            fields = read_content(result), result.tool_call_id, result.tool_name, bool(result.is_error)
+            return MessageEntry(*place, ToolResultMessage(*fields, read_extra(result.extra)))
         case "assistant":
             reply = convert(line.message, _Assistant)
-            if reply.stop_reason not in _STOP_REASONS:
-                _refuse_misspelt(str(reply.stop_reason))
+            if reply.stop_reason not in STOP_REASONS:
+                refuse_misspelt(str(reply.stop_reason))
                 reply.stop_reason = "stop"
             message = AssistantMessage(
-                _said(reply),
+                read_content(reply),
                 "pause" if reply.paused else reply.stop_reason,
                 reply.provider or "",
                 reply.model or "",
@@ -257,7 +164,7 @@ def _message_entry(place: _Place, line: _Message) -> Entry:
                 reply.should_retry,
                 reply.window_full,
                 reply.response_model,
-                _extra(reply.extra),
+                read_extra(reply.extra),
             )
             return MessageEntry(*place, message, line.context_tokens, line.context_window)
     return _foreign(place, line.message)
@@ -272,7 +179,7 @@ def decode_entry(line: bytes) -> Entry:
             return _message_entry(place, convert(raw, _Message))
         case "context_edit":
             edit = convert(raw, _Edit)
-            content = _said(edit.replacement) if edit.replacement else None
+            content = read_content(edit.replacement) if edit.replacement else None
             return ContextEdit(*place, edit.target_id, content)
         case "compaction":
             it = convert(raw, _Summary)
@@ -286,7 +193,7 @@ def decode_entry(line: bytes) -> Entry:
                 *place, "branchSummary", (Text(convert(raw, _Summary).summary),), _BRANCH_PREAMBLE
             )
         case "custom_message":
-            return NoteEntry(*place, "custom", _content(convert(raw, _Said).content))
+            return NoteEntry(*place, "custom", read_blocks(convert(raw, Said).content))
         case "custom" if raw.get("customType") == WindowEntry.kind:
             return WindowEntry(*place, *msgspec.structs.astuple(convert(raw.get("data"), _Window)))
         case "custom" if isinstance(kind := raw.get("customType"), str):
@@ -294,5 +201,5 @@ def decode_entry(line: bytes) -> Entry:
             return OtherEntry(*place, kind, _usage(usage), _object(raw.get("data")))
         case "usage":
             return OtherEntry(*place, "usage", _usage(convert(raw.get("usage"), _Usage | None)))
-    _refuse_misspelt(raw["type"])
+    refuse_misspelt(raw["type"])
     return OtherEntry(*place, str(raw.get("customType", raw["type"])))

@@ -11,32 +11,30 @@ _ASCII = bytes(range(128))
 _ASCII_RUN = re.compile(rb"[!-~]+")
 
 
-def _has_split_text(line: bytes) -> bool:
-    """A needle may run from one text block into the next. Each block has this word twice."""
-    return line.count(b'"text"') > 2
+def _fold(text: str) -> bytes:
+    """Equal for any two letters that `re.IGNORECASE` takes for one, which the Turkish pair are with "i"."""
+    return text.replace("İ", "i").replace("ı", "i").casefold().encode()
 
 
 def _lowers_as_ascii(line: bytes) -> bool:
     """False if the line has such a letter as ß, which a search without case takes for "ss"."""
-    return line.isascii() or not _ASCII_RUN.search(line.translate(None, _ASCII).decode().casefold().encode())
+    return line.isascii() or not _ASCII_RUN.search(_fold(line.translate(None, _ASCII).decode()))
 
 
 def is_plain(line: bytes) -> bool:
     """Whether a match is sure to show as `Sieve.word` in the line, once A to Z are lowered."""
-    return not _has_split_text(line) and not _ESCAPED_LETTER.search(line) and _lowers_as_ascii(line)
+    return not _ESCAPED_LETTER.search(line) and _lowers_as_ascii(line)
 
 
 class Sieve:
     def __init__(self, needle: str) -> None:
-        self._pieces = [piece.encode() for piece in _UNRELIABLE.split(needle.casefold()) if piece]
+        self._pieces = [_fold(piece) for piece in _UNRELIABLE.split(needle) if piece]
         self._ascii = all(map(bytes.isascii, self._pieces))
         self.word: bytes = max(_ASCII_RUN.findall(b" ".join(self._pieces)), key=len, default=b"")
 
     def passes(self, line: bytes) -> bool:
-        if _has_split_text(line):
-            return True
         if _ESCAPED_LETTER.search(line):
             line = msgspec.json.encode(msgspec.json.decode(line))
         quick = line.isascii() or (self._ascii and _lowers_as_ascii(line))
-        folded = line.lower() if quick else line.decode().casefold().encode()
+        folded = line.lower() if quick else _fold(line.decode())
         return all(piece in folded for piece in self._pieces)

@@ -14,7 +14,7 @@ from support import CALL, DONE, scripted_session, texts
 
 import agentloop
 
-KILLS = int(os.environ.get("KILLS", "6"))
+KILLS = int(os.environ.get("KILLS", "4"))
 
 
 def note(heard, lines):

@@ -15,6 +15,8 @@ from test_stores import EVERY_FIELD
 
 import agentloop
 from actors.domain.conversation.entries import CompactionEntry
+from agentloop.storage.encoding import encode_entry
+from agentloop.storage.sql.store import batch_of
 
 pytestmark = pytest.mark.anyio
 OURS = "conversation = (SELECT id FROM agentloop_conversations WHERE key = ?)"
@@ -101,7 +103,7 @@ async def test_the_tables_of_the_first_schema_open_whole(fresh):
     for statement in script.read_text("utf-8").split(";\n\n"):
         sql(fresh.where, statement)
     async with opened(agentloop.sql_record(fresh.where, "first")) as store:
-        assert await store.span("g") == EVERY_FIELD
+        assert await store.span("b") == EVERY_FIELD[:2]
         assert await store.custom("agentloop.window") == [EVERY_FIELD[4]]
         await store.append([said(store.new_id(), "g")])
     assert list(store.read())[:-1] == EVERY_FIELD
@@ -147,6 +149,14 @@ async def test_an_append_whose_answer_was_lost_is_made_once(database):
         for _ in range(2):
             await store.append(chain("ab"))
     assert list(store.read()) == chain("ab")
+
+
+async def test_an_append_that_arrives_after_a_later_one_does_not_become_the_leaf(database):
+    async with opened(database.store()) as store:
+        late = batch_of([encode_entry(said(store.new_id(), None))], last_number=1)
+        await store.append([acknowledged := said(store.new_id(), None)])
+        assert not store.held().database.append(store.held().conversation, late)
+    assert list(store.read()) == [acknowledged]
 
 
 async def test_deleting_a_conversations_row_deletes_its_entries(fresh):

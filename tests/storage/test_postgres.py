@@ -4,6 +4,7 @@ import asyncio
 import signal
 import traceback
 
+import psycopg
 import pytest
 from places import opened, pg_ctl, place_in, said, sql, worker
 from support import CALL, DONE, scripted_session, texts
@@ -37,6 +38,23 @@ async def test_a_prompt_goes_on_through_a_crash_of_the_server(place):
     await asyncio.gather(*starting)
     assert len(starting) == 1
     assert texts(agentloop.read_record(place.store()).context()) == ["one", "", "contents", "Done."]
+
+
+async def test_a_prompt_that_an_outage_ended_is_resumed_without_a_second_run(place):
+    runs = []
+
+    async def read():
+        runs.append(await asyncio.to_thread(pg_ctl, "stop", "-m", "immediate"))
+
+    record = agentloop.sql_record(*place, timeout=0.2)
+    async with scripted_session([CALL, DONE], tools=[read], record=record) as session:
+        try:
+            with pytest.raises(agentloop.RecordError, match="cannot be reached"):
+                await session.prompt("one")
+        finally:
+            pg_ctl("start")
+        assert ((await session.resume()).outcome, len(runs)) == ("answered", 1)
+        assert agentloop.read_record(record).context() == session.record.context()
 
 
 async def test_appends_in_flight_when_connections_break_are_each_made_once(place):
@@ -88,6 +106,30 @@ async def test_a_server_that_stays_away_is_named_and_the_hold_is_released_when_i
         async with asyncio.timeout(30):
             while await asyncio.to_thread(sql, place.where, held, place.key):
                 pass
+
+
+async def test_a_server_that_does_not_answer_is_given_up_on(place, monkeypatch):
+    async with opened(agentloop.sql_record(*place, timeout=0.2)) as store:
+        with psycopg.connect(place.where) as other, monkeypatch.context() as patch:
+            other.execute("SELECT 1 FROM agentloop_conversations WHERE key = %s FOR UPDATE", [place.key])
+            patch.setattr("agentloop.storage.sql.postgres._SILENCE_SECONDS", 0.3)
+            with pytest.raises(agentloop.RecordError, match="timeout"):
+                await store.append([said("a", None)])
+        await store.append([said("b", None)])
+    assert store.read().leaf_id == "b"
+
+
+async def test_sessions_wait_their_turn_on_a_server_with_few_connections(place):
+    name = f"few_{place.key[:8]}"
+    sql(place.where, f"CREATE ROLE {name} LOGIN PASSWORD 'x' CONNECTION LIMIT 3")
+    sql(place.where, f"CREATE SCHEMA AUTHORIZATION {name}")
+    url = f"postgresql://{name}:x@{place.where.partition('@')[2]}?options=-csearch_path%3D{name}"
+
+    async def talk(key):
+        async with scripted_session(record=agentloop.sql_record(url, key)) as session:
+            return (await session.prompt("one")).outcome
+
+    assert await asyncio.gather(*map(talk, "abcdefghij")) == ["answered"] * 10
 
 
 async def test_a_wrong_password_is_not_quoted(place):

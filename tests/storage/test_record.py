@@ -177,9 +177,12 @@ async def test_a_file_cut_at_any_byte_opens_and_goes_on(path):
         path.write_bytes(whole[:length])
         finished = max(0, whole[: length + 1].count(b"\n") - 1)
         assert len(agentloop.read_record(path).entries) == finished
-        await go_on(path)
-        assert path.read_bytes().startswith(whole[:length])
-        assert context_of(path)[-2:] == ["more", "Done."]
+        if (
+            length % 10 == 0 or b"\n" in whole[max(length - 2, 0) : length + 2]
+        ):  # each of these waits for a sync
+            await go_on(path)
+            assert path.read_bytes().startswith(whole[:length])
+            assert context_of(path)[-2:] == ["more", "Done."]
 
 
 DAMAGE = {

@@ -19,6 +19,7 @@ from actors.domain.conversation.entries import (
     MessageEntry,
     OtherEntry,
     WindowEntry,
+    span_of,
 )
 from actors.domain.conversation.messages import (
     AssistantMessage,
@@ -89,7 +90,8 @@ async def test_every_field_comes_back(place):
     await store.sync()
     assert await store.custom("agentloop.shape") == [EVERY_FIELD[5]]
     await store.close()
-    assert list(store.read()) == EVERY_FIELD == await store.open()
+    assert list(store.read()) == EVERY_FIELD
+    assert await store.open() == span_of(reversed(EVERY_FIELD))
     assert await store.custom("agentloop.window") == [EVERY_FIELD[4]]
     assert await store.custom("agentloop.calls") == []
     await store.close()
@@ -134,17 +136,19 @@ async def test_spans_are_those_of_the_tree_in_memory(place):
         ("STRASSE 5", "straße"),
         ("300 \u212a", "300 k"),
         ("\x1b[1mbold \0 100%_", "\x1b[1MBOLD \0 100%_"),
+        ("İZMİR ılık", "izmir ILIK"),
+        ("izmir", "İZMİR"),
         ("漢字🙂", "字🙂"),
     ],
 )
 async def test_a_search_drops_no_match_and_most_else(place, text, needle):
     call = AssistantMessage((ToolCall("c", "t", {"a": {"b": text}}),))
-    split = UserMessage((Text(text[:2]), Text(text[2:])))
+    second = UserMessage((Text("first"), Text(text)))
     entries = [
         said("a", None, text),
         said("b", "a", "something else"),
         MessageEntry("c", "b", call),
-        MessageEntry("d", "c", split),
+        MessageEntry("d", "c", second),
         ContextEdit("e", "d", "b", None),
         said("other branch", "a", text),
     ]

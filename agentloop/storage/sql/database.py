@@ -48,10 +48,12 @@ CREATE INDEX IF NOT EXISTS agentloop_entries_kind ON agentloop_entries (kind, co
 CREATE TABLE IF NOT EXISTS agentloop_schema (version INTEGER PRIMARY KEY);
 INSERT INTO agentloop_schema SELECT {version} WHERE NOT EXISTS (SELECT 1 FROM agentloop_schema);
 """
-# Matches nothing for a writer that has lost its hold, or for an append that has been made already.
+# Matches nothing for a writer that has lost its hold, for an append that has been made already, or for one
+# that was given up on and arrives after a later one.
 ADVANCE = """
 UPDATE agentloop_conversations SET size = size + ?, leaf_id = ?, last_number = ?
-WHERE id = ? AND ticket = ? AND holder IS NOT NULL AND (leaf_id IS NULL OR leaf_id <> ?) RETURNING size
+WHERE id = ? AND ticket = ? AND holder IS NOT NULL AND (leaf_id IS NULL OR leaf_id <> ?) AND last_number <= ?
+RETURNING size
 """
 _CONVERSATION = "id, header, size, leaf_id, last_number, holder, ticket"
 
@@ -176,14 +178,9 @@ class Database(ABC):
     def append(self, conversation: Conversation, batch: Batch) -> bool:
         """False if the hold is lost. Safe to repeat when it is not known whether it went through."""
         leaf_id, held = batch.rows[-1].id, (conversation.id, conversation.ticket)
-        return self.insert(
-            conversation.id, (batch.size, leaf_id, batch.last_number, *held, leaf_id), batch
-        ) or bool(
-            self.query(
-                "SELECT 1 FROM agentloop_conversations WHERE id = ? AND ticket = ? AND leaf_id = ?",
-                *(*held, leaf_id),
-            )
-        )
+        advance = (batch.size, leaf_id, batch.last_number, *held, leaf_id, batch.last_number)
+        made = "SELECT 1 FROM agentloop_conversations WHERE id = ? AND ticket = ? AND leaf_id = ?"
+        return self.insert(conversation.id, advance, batch) or bool(self.query(made, *held, leaf_id))
 
     def release(self, key: str, ticket: int) -> None:
         """Never fails. If the database is away, a thread goes on trying."""

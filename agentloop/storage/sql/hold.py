@@ -79,13 +79,16 @@ class Hold:
             raise RecordError(f"{self._name} is not open in this process")
         loop, pause = asyncio.get_running_loop(), 0.0
         while True:
+            tried = loop.time()
             try:
                 result = await loop.run_in_executor(self.database.threads, self._in_turn, function, arguments)
             except Interrupted as error:
                 # Kept from call to call, so that one outage is waited for once.
                 if self._failing_since is None:
-                    self._failing_since = loop.time()
-                spent = pause > 0 and loop.time() - self._failing_since >= self._timeout
+                    self._failing_since = tried
+                # A quick first failure may only mean that a pooled connection had gone stale.
+                since = self._failing_since if pause else tried
+                spent = loop.time() - since >= max(self._timeout, _POLL_SECONDS)
                 if spent or (isinstance(error, Unreachable) and not self._taken):
                     raise RecordError(str(error)) from None
                 await anyio.sleep(pause)

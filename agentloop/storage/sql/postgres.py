@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import selectors
 import threading
 import time
@@ -13,6 +14,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from actors.domain.errors import RecordError
 from agentloop.storage.sql.database import (
@@ -26,8 +28,6 @@ from agentloop.storage.sql.database import (
     Unreachable,
 )
 
-Connection = psycopg.Connection[tuple[Any, ...]]
-
 # With the one that shows presence, 16 workers fit in PostgreSQL's default of 100 connections.
 POOL_SIZE = 5
 _RECONNECT_SECONDS = 0.05
@@ -35,17 +35,17 @@ _RECONNECT_SECONDS = 0.05
 _HEARTBEAT_SECONDS = 10
 # A machine that dies closes no socket. With these, either end notices within half a minute.
 _SILENCE = {"keepalives_idle": 10, "keepalives_interval": 5, "keepalives_count": 3}
-_SILENCE_MS = 25_000
+_SILENCE_SECONDS = 25
 _DEFAULTS = {
     **_SILENCE,
-    "tcp_user_timeout": _SILENCE_MS,
+    "tcp_user_timeout": _SILENCE_SECONDS * 1000,
     "connect_timeout": 5,
     "fallback_application_name": "agentloop",
 }
 _SETTINGS = "; ".join(
     [
         *[f"SET tcp_{name} = {value}" for name, value in _SILENCE.items()],
-        f"SET tcp_user_timeout = {_SILENCE_MS}",
+        f"SET tcp_user_timeout = {_SILENCE_SECONDS * 1000}",
         "SET idle_session_timeout = 0",
         # The statements rely on it, and a server may have another default.
         "SET default_transaction_isolation = 'read committed'",
@@ -63,24 +63,27 @@ FROM advanced, unnest(%b::bigint[], %b::text[], %b::text[], %b::text[], %b::bool
 RETURNING 1
 """
 
-_databases: dict[str, "Postgres"] = {}
+
+class Connection(psycopg.Connection[tuple[Any, ...]]):
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        """A frozen server's machine still answers keepalives, and would hold a thread for ever."""
+        return super().wait(gen, interval, _SILENCE_SECONDS)
+
+
+_databases: weakref.WeakValueDictionary[str, "Postgres"] = weakref.WeakValueDictionary()
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
 def _parameters(url: str) -> dict[str, Any]:
     """libpq's own complaints quote the URL, and it takes the rest of an unescaped password for the host."""
-    parameters: dict[str, Any] | None = None
     with suppress(psycopg.Error, ValueError):
-        parameters = conninfo_to_dict(url)
-    if (
-        parameters is None
-        or "@" in f"{parameters.get('host')}{parameters.get('port')}{parameters.get('dbname')}"
-    ):
-        raise RecordError(
-            "The PostgreSQL URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE with "
-            "libpq's options only, and percent-encode any @, / or % in the password."
-        )
-    return parameters
+        given = conninfo_to_dict(url)
+        if not any("@" in str(given.get(part)) for part in ("host", "port", "dbname")):
+            return given
+    raise RecordError(
+        "The PostgreSQL URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE with "
+        "libpq's options only, and percent-encode any @, / or % in the password."
+    )
 
 
 class Postgres(Database):
@@ -149,11 +152,15 @@ class Postgres(Database):
             while True:
                 self._idle.pop().close()
 
-    def _connect(self) -> Connection:
+    def _borrow(self) -> Connection:
+        with suppress(IndexError):
+            return self._idle.pop()
         try:
-            connection = psycopg.connect(autocommit=True, **self._parameters)
+            connection = Connection.connect(autocommit=True, **self._parameters)
         except psycopg.Error as error:
-            raise Unreachable(f"{self.name} cannot be reached: {_cause(error)}") from None
+            # A full server is worth waiting for: one of our own connections may be about to come free.
+            kind = Interrupted if re.search("too many|slots are reserved", str(error)) else Unreachable
+            raise kind(f"{self.name} cannot be reached: {_cause(error)}") from None
         _connections.add(connection)
         with self._failures(connection):
             connection.execute(_SETTINGS)
@@ -164,10 +171,7 @@ class Postgres(Database):
         if connection := getattr(self._in_transaction, "connection", None):
             yield connection
             return
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = self._connect()
+        connection = self._borrow()
         with self._failures(connection):
             yield connection
         self._idle.append(connection)
@@ -177,8 +181,9 @@ class Postgres(Database):
         try:
             yield
         except BaseException as error:
+            unanswered = connection.broken or connection.info.transaction_status == TransactionStatus.ACTIVE
             # After a failover, the old connections may lead to what is now a standby.
-            broken = connection.broken or isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
+            broken = unanswered or isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
             connection.close()
             if not isinstance(error, psycopg.Error):
                 raise
@@ -189,7 +194,7 @@ class Postgres(Database):
             raise kind(f"{self.name} cannot be used: {_cause(error)}") from None
 
     def _appear(self) -> Connection:
-        connection = self._connect()
+        connection = self._borrow()
         with self._failures(connection):
             # Shared, since the server may not yet have noticed the end of our last connection.
             connection.execute("SELECT pg_advisory_lock_shared(%s::bigint)", [self.holder])
