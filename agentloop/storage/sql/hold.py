@@ -21,7 +21,7 @@ from agentloop.storage.sql.database import (
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 1.0
 # A server takes a moment to notice that a process was killed.
 _NOTICE_SECONDS = 0.1
@@ -69,7 +69,7 @@ class Hold:
                 last_present = now
             if now - started >= _NOTICE_SECONDS if present else now - last_present >= self.database.grace:
                 break
-            await anyio.sleep(_POLL_SECONDS)
+            await anyio.sleep(POLL_SECONDS)
             seen, present = await self.call(self._look)
         return seen, present
 
@@ -88,11 +88,11 @@ class Hold:
                     self._failing_since = tried
                 # A quick first failure may only mean that a pooled connection had gone stale.
                 since = self._failing_since if pause else tried
-                spent = loop.time() - since >= max(self._timeout, _POLL_SECONDS)
+                spent = loop.time() - since >= max(self._timeout, POLL_SECONDS)
                 if spent or (isinstance(error, Unreachable) and not self._taken):
                     raise RecordError(str(error)) from None
                 await anyio.sleep(pause)
-                pause = min(2 * pause or _POLL_SECONDS, _LONGEST_PAUSE_SECONDS)
+                pause = min(2 * pause or POLL_SECONDS, _LONGEST_PAUSE_SECONDS)
             else:
                 self._failing_since = None
                 return result

@@ -1,7 +1,9 @@
 """A conversation in a database."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from actors.domain.conversation.entries import Entry, Record, span_of
 from actors.domain.errors import RecordError
@@ -11,9 +13,18 @@ from agentloop.storage.errors import locked
 from agentloop.storage.lines import read_link
 from agentloop.storage.reader import LazyEntries
 from agentloop.storage.sieve import Sieve, is_plain
-from agentloop.storage.sql.database import Batch, Conversation, Database, Interrupted, NoTables, Row
-from agentloop.storage.sql.hold import Hold
+from agentloop.storage.sql.database import (
+    Batch,
+    Conversation,
+    Interrupted,
+    NoTables,
+    Row,
+    Unreachable,
+)
+from agentloop.storage.sql.hold import POLL_SECONDS, Hold
 from agentloop.storage.sql.urls import locate
+
+T = TypeVar("T")
 
 # An index of PostgreSQL takes values of up to about 2,700 bytes.
 MAX_KEY_BYTES = 1024
@@ -149,11 +160,14 @@ class SqlStore:
         """The conversation as it is now, and each entry's id, parent and line. Needs no hold."""
         database = self._database()
         try:
-            if (conversation := self._find(database)) is None:
+            conversation = None
+            with suppress(NoTables):
+                conversation = self._patiently(database.find, self.key)
+            if conversation is None:
                 raise RecordError(f"{self.name} does not exist")
             size = conversation.size
             pages = (
-                database.page(conversation.id, start, min(start + PAGE_BYTES, size))
+                self._patiently(database.page, conversation.id, start, min(start + PAGE_BYTES, size))
                 for start in range(0, size, PAGE_BYTES)
             )
             yield (
@@ -179,14 +193,16 @@ class SqlStore:
                 "while this one was cut off from the database. Open a new session to go on."
             )
 
-    def _find(self, database: Database) -> Conversation | None:
-        try:
+    def _patiently(self, read: Callable[..., T], *arguments: object) -> T:
+        """The database may be busy, or a pooled connection may be from before a restart."""
+        deadline = time.monotonic() + self._timeout
+        while True:
             try:
-                return database.find(self.key)
-            except Interrupted:  # a pooled connection may be from before a restart
-                return database.find(self.key)
-        except NoTables:
-            return None
+                return read(*arguments)
+            except Interrupted as error:
+                if isinstance(error, Unreachable) or time.monotonic() > deadline:
+                    raise RecordError(str(error)) from None
+                time.sleep(POLL_SECONDS)
 
     def _walk(
         self, hold: Hold, entry_id: str, size: int, word: str = ""
