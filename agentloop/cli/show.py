@@ -40,6 +40,8 @@ def _lines(record: Record, arguments: Namespace) -> Iterable[str]:
 
 
 def main(arguments: Namespace) -> int:
+    if arguments.html and arguments.entry is not None:
+        raise UsageError("--html draws the whole record, so it takes no --entry")
     name = record_name(arguments.record, arguments.key)
     record, _, torn_lines = load_record(arguments.record, arguments.key)
     if torn_lines:

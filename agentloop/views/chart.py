@@ -112,6 +112,7 @@ def chart(rows: Sequence[Row], incidents: Iterable[Incident]) -> Chart | None:
         # Marks on the same spot would only hide one another.
         marks.setdefault((incident.kind, round(mark.x * 2), round(mark.y / 4)), mark)
 
+    numbers = range(1, last + 1) if x_step <= 2 else [1, *range(x_step, last + 1, x_step)]
     accepted = [size for size in sizes if not size.failed]
     cached = ""
     if any(size.cached for size in accepted):
@@ -123,7 +124,7 @@ def chart(rows: Sequence[Row], incidents: Iterable[Incident]) -> Chart | None:
         window=window,
         dots=[(x(s.request), y(s.tokens)) for s in accepted] if last <= MAX_DOTS else [],
         marks=list(marks.values()),
-        x_ticks=[Tick(x(number), number) for number in sorted({1, *range(x_step, last + 1, x_step)})],
+        x_ticks=[Tick(x(number), number) for number in numbers],
         y_ticks=[Tick(y(tokens), tokens) for tokens in range(0, top + 1, y_step)],
         windows={size.window: size.window <= top for size in sizes if size.window},
         largest=max(size.tokens for size in sizes),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from actors.domain.conversation.entries import CALLS, MessageEntry, Record
+from actors.domain.conversation.entries import CALLS, CompactionEntry, ContextEdit, MessageEntry, Record
 from actors.domain.conversation.messages import AssistantMessage, ToolCall
 from actors.domain.events import AgentSettled
 from actors.domain.recovery import advice
@@ -14,6 +14,7 @@ from agentloop.views.runs import Killed, Moment
 from agentloop.views.wording import OUTCOMES, VERDICTS
 
 _RESUME = "session.resume() goes on from here."
+_NEVER_FITS = "It was omitted, as a prompt is that can never fit. Send less, or use a larger window."
 _DECIDE = "Decide with session.resume(approve=[...], deny={...}). A new prompt denies the waiting calls."
 
 
@@ -62,18 +63,33 @@ def _failure(reply: AssistantMessage) -> list[Part]:
     return _explained(provider_words(reply), f"{VERDICTS[verdict.kind]}: {verdict.reason}. {_RESUME}")
 
 
+def _was_left_out(record: Record) -> bool:
+    """Whether the last prompt was omitted, with no summary in its place."""
+    omitted = set[str]()
+    for entry in record.ancestry():
+        if isinstance(entry, CompactionEntry):
+            break
+        if isinstance(entry, ContextEdit) and entry.content is None:
+            omitted.add(entry.target_id)
+        elif isinstance(entry, MessageEntry) and not ((reply := reply_of(entry)) and reply.failed):
+            return entry.message.role == "user" and entry.id in omitted
+    return False
+
+
 def ending_of_record(record: Record) -> Ending | None:
     """A record holds no outcomes, so this is read from the end of its current branch."""
-    decided: list[str] | None = None
+    decided: set[str] | None = None
     for entry in record.ancestry():
         if isinstance(entry, MessageEntry):
             break
         if decided is None and listed(entry, CALLS, "reply"):
-            decided = listed(entry, CALLS, "pending")
+            decided = set(listed(entry, CALLS, "pending"))
     else:
         return None
     reply = reply_of(entry)
-    if reply and decided:
+    if _was_left_out(record):
+        outcome, parts = "failed", _explained(reply and provider_words(reply), _NEVER_FITS)
+    elif reply and decided:
         outcome, parts = "paused", _explained(None, None, (c for c in reply.tool_calls if c.id in decided))
     elif reply and reply.stop_reason == "error":
         outcome, parts = "failed", _failure(reply)

@@ -36,7 +36,7 @@ class Stretch(NamedTuple):
     first: int
     last: int
     hops: list[Hop]
-    is_eventful: bool
+    gist: str
     is_open: bool
 
 
@@ -87,6 +87,12 @@ def _said(event: str, fields: Mapping[str, Any]) -> tuple[str, str]:
     return f"{event}: {details}".removesuffix(": ").replace("_", " "), ""
 
 
+def _gist(hops: list[Hop]) -> str:
+    tones = {hop.tone for hop in hops}
+    met = [name for tone, name in (("failure", "a failure"), ("repair", "a compaction")) if tone in tones]
+    return f"with {' and '.join(met or ['a change of course'])}" if tones - {""} else "went as planned"
+
+
 class HopLog:
     """A logger that keeps the trace, request by request. A compaction goes with the request before it."""
 
@@ -115,4 +121,4 @@ class HopLog:
                 is_open = may_open and (is_eventful or is_calm) and len(hops) <= OPEN_HOPS
                 may_open &= not is_open
                 first, last = earlier + numbers[0] + 1, earlier + numbers[-1] + 1
-                yield Stretch(first, last, hops, is_eventful, is_open)
+                yield Stretch(first, last, hops, _gist(hops), is_open)

@@ -26,7 +26,10 @@ import agentloop
 from actors.domain.conversation.entries import MessageEntry, Record
 from actors.domain.conversation.messages import AssistantMessage, Image, Opaque, Thinking, UserMessage
 from agentloop.cli import main
-from agentloop.views.page import record_page
+from agentloop.testing.faults import FaultSpace
+from agentloop.testing.scenario import load_scenario
+from agentloop.views.page import record_page, run_page
+from agentloop.views.sequence import HopLog
 
 
 class Element:
@@ -245,7 +248,10 @@ def test_the_diagram_numbers_requests_as_the_record_does(drawn, tmp_path):
     )
     drawn(case, "--record", record)
     page = drawn(case, "--record", record)
-    assert page.one("#actors").texts("summary") == ["Request 4 went as planned", "Requests 5 to 6"]
+    assert page.one("#actors").texts("summary") == [
+        "Request 4 went as planned",
+        "Requests 5 to 6 with a failure",
+    ]
     assert page.texts(".each") == ["Requests 2 5"]
 
 
@@ -361,3 +367,23 @@ def test_images_hidden_thinking_and_a_providers_own_blocks_are_named(tmp_path):
         "by acme/a-2027",
     ):
         assert words in said
+
+
+@pytest.mark.parametrize("name", ["guard-recovers", "wrong-window", "approval-survives-a-kill"])
+def test_the_page_agrees_with_the_report_under_seeded_faults(tmp_path, name):
+    clean = load_scenario(name)
+    space = FaultSpace(clean, agentloop.run_scenario(clean))
+    for run in range(20):
+        hops = HopLog()
+        report = agentloop.run_scenario(space.apply(space.draw(1, run)), log=hops)
+        (path := tmp_path / "page.html").write_text(run_page(name, report, hops))
+        [page] = Parser(path).open
+        assert page.all(".card", f".{report.outcomes[-1]}"), run
+        linked = {link.attributes["href"] for link in page.one("#incidents").all("a")}
+        for entry in page.one("#record").all(".entry"):
+            if entry.one("header").text.startswith(
+                ("Failed reply", "Aborted reply", "Compacted", "Fell back")
+            ):
+                assert f"#{entry.attributes['id']}" in linked, run
+        assert incident_titles(page).count("The process was killed") == len(report.kills), run
+        assert incident_titles(page).count("The prompt failed") == report.outcomes.count("failed"), run

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support import BUSY, DONE, saved, scenario, scripted_session
+from support import BUSY, DONE, saved, scenario, scripted_session, tokens
 from view_samples import (
     LONG_ERROR,
     call,
@@ -178,3 +178,16 @@ def test_show_reads_a_database(printed, tmp_path):
     printed("show", url, "--key", "one", "--html", page)
     assert "Done." in page.read_text()
     assert "overwrite" in printed("show", url, "--key", "one", "--html", tmp_path / "records.db", status=2)
+
+
+def test_a_prompt_that_can_never_fit_is_not_called_unfinished(printed, tmp_path):
+    case = scenario(
+        [DONE], [{"prompt": tokens(9000)}], {"limit": 2000}, model={"context_window": 2000, "max_tokens": 200}
+    )
+    agentloop.run_scenario(case, record=tmp_path / "r.jsonl")
+    output = printed("show", tmp_path / "r.jsonl")
+    assert ("The last prompt failed" in output, "never fit" in output, "resume" in output) == (
+        True,
+        True,
+        False,
+    )
