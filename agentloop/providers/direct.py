@@ -29,7 +29,7 @@ _MAX_HEADER_BYTES = 2**16
 _HEADERS = {"content-type": "application/json", "accept": "application/json", "user-agent": "agentloop"}
 
 
-def _new_tls_context() -> ssl.SSLContext:
+def new_tls_context() -> ssl.SSLContext:
     has_own_bundle = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
     if (sys.platform == "darwin" or sys.platform == "win32") and not has_own_bundle:
         import truststore  # there OpenSSL does not see all that the system trusts
@@ -44,7 +44,7 @@ class Tls:
     @cached_property
     def _context(self) -> Future[ssl.SSLContext]:
         pool = ThreadPoolExecutor(1)
-        context = pool.submit(_new_tls_context)
+        context = pool.submit(new_tls_context)
         pool.shutdown(wait=False)
         return context
 
@@ -54,7 +54,7 @@ class Tls:
         return self._context.result()
 
 
-def _proxy_for(url: str) -> str | None:
+def proxy_for(url: str) -> str | None:
     """aiohttp's `trust_env` would look again for each request, in a thread, and would send ~/.netrc too."""
     parts, proxies = urlsplit(url), getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
@@ -70,7 +70,7 @@ def _proxy_for(url: str) -> str | None:
 class Direct:
     def __init__(self, session: aiohttp.ClientSession, endpoint: Endpoint, tls: Tls) -> None:
         self._session, self._endpoint, self._tls = session, endpoint, tls
-        self._proxy = _proxy_for(endpoint.url)
+        self._proxy = proxy_for(endpoint.url)
         self.secrets = endpoint.secrets.union(secrets_in_url(self._proxy or ""))
 
     @asynccontextmanager
