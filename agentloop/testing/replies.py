@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from actors.domain.conversation.messages import Message, ToolCall
 from actors.domain.requests import Request
 from agentloop.testing.script import ScriptedReply, When
-from agentloop.wire.calls import arguments_json
+from agentloop.testing.strictness import arguments_text
 
 
 def _holds(message: Message, phrase: str) -> bool:
     return phrase in message.text or any(
-        type(block) is ToolCall and phrase in arguments_json(block) for block in message.content
+        type(block) is ToolCall and phrase in arguments_text(block) for block in message.content
     )
 
 

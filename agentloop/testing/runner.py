@@ -1,5 +1,6 @@
 """Run a scenario on the real loop, on virtual time."""
 
+import asyncio
 import os
 import re
 from collections import Counter
@@ -60,6 +61,8 @@ def _check_decisions(scenario: Scenario, tools: Sequence[Tool]) -> None:
 class _Run:
     """One scenario, in as many sessions as its kills and `reopen` steps make."""
 
+    now: Callable[[], float]
+
     def __init__(
         self, scenario: Scenario, parts: Parts, store: Store, log: Logger | None, log_text: bool
     ) -> None:
@@ -79,7 +82,8 @@ class _Run:
         models = [declared_model(each.provider, each.model) for each in scenario.fallbacks]
         self.options: dict[str, Any] = given | {"log_text": log_text}
         self.options["tools"] = [*map(self.watched, given["tools"])]
-        self.options["on_message_end"] = [*map(self.while_alive, handlers)]
+        self.has_kills = any(action.kill for step in scenario.steps for action in step.actions)
+        self.options["on_message_end"] = [*map(self.while_alive, handlers)] if self.has_kills else handlers
         self.options["fallbacks"] = [*zip(self.providers[1:], models, strict=True)]
         self.hold = KillableStore(store)
         self.timeline: list[tuple[float, Event]] = []
@@ -109,7 +113,7 @@ class _Run:
 
     def observe(self, event: Event) -> None:
         if not self.hold.dead:
-            self.timeline.append((anyio.current_time(), event))
+            self.timeline.append((self.now(), event))
             self.checker.observe(event)
         if self.interfere:
             self.interfere(event.type)
@@ -119,13 +123,16 @@ class _Run:
         self.hold = KillableStore(self.store)
         self.options["log"] = None if self.log is None else KillableLog(self.log, self.hold)
         session = await stack.enter_async_context(
-            open_session(self.providers[0], record=self.hold, **self.options)
+            open_session(
+                self.providers[0], record=self.hold if self.has_kills else self.store, **self.options
+            )
         )
         self.checker.opened(session)
         session.subscribe(self.observe)
         return session
 
     async def play(self) -> Report:
+        self.now = asyncio.get_running_loop().time
         async with AsyncExitStack() as stack:
             session = await self.open(stack)
             for step in self.scenario.steps:
@@ -143,7 +150,7 @@ class _Run:
                 expect=self.scenario.expect,
                 prices={each.name: each.script.prices for each in self.providers},
                 tool_runs=self.checker.tool_runs,
-                elapsed=round(anyio.current_time(), 3),
+                elapsed=round(self.now(), 3),
                 violations=self.checker.verdict(session),
             )
 
@@ -193,7 +200,7 @@ class _Run:
             return self.checker.sent(words.text)
         if action.kill:
             self.hold.dead = True
-            self.kills.append(Kill(anyio.current_time(), action.on, len(self.timeline)))
+            self.kills.append(Kill(self.now(), action.on, len(self.timeline)))
             if self.log is not None:
                 self.log.info("killed", actor="session", session=session.id, run=0, request="")
         self.checker.aborted()
@@ -210,10 +217,8 @@ def run_scenario(
 ) -> Report:
     """Run a scenario, with any `Parts` of your own. Call `.check()` on the report to assert its expectations."""
     store = (
-        MemoryStore()
-        if record is None
-        else record
-        if isinstance(record, Store)
-        else store_at(os.fspath(record), None)
+        store_at(os.fspath(record), None)
+        if isinstance(record, str | os.PathLike)
+        else record or MemoryStore()
     )
     return run_virtual(_Run(load_scenario(scenario), parts, store, log, log_text).play)

@@ -1,5 +1,6 @@
 """A provider that follows a script and otherwise behaves like a real one. `agentloop serve` uses it too."""
 
+import asyncio
 import math
 from collections import Counter
 from typing import Any, NamedTuple
@@ -19,9 +20,7 @@ from agentloop.testing.cache import Prefix, PromptCache
 from agentloop.testing.refusals import complaint
 from agentloop.testing.replies import Replies
 from agentloop.testing.script import Fault, ScenarioError, Script, ScriptedReply, Words, convert
-from agentloop.testing.strictness import History
-from agentloop.wire.calls import arguments_json
-from agentloop.wire.endings import STREAM_CUT
+from agentloop.testing.strictness import History, arguments_text
 
 THINKING_SIGNATURE = "scripted"
 DROPPED = "Connection error: the server closed the connection."
@@ -113,7 +112,7 @@ class ScriptedProvider:
 
     async def run(self, inbox: Inbox[Call], outbox: Outbox[ProviderOutput]) -> None:
         if self._started is None:
-            self._started = anyio.current_time()
+            self._started = asyncio.get_running_loop().time()
         await FunctionActor(self.name, self.respond).run(inbox, outbox)
 
     def answer(self, arrival: Arrival) -> Play | None:
@@ -126,9 +125,9 @@ class ScriptedProvider:
         reply: ScriptedReply | None
         if flaw:
             reply = ScriptedReply(error=f"invalid request: {flaw}", status=400)
-        elif outage := next((each for each in script.outages if each.covers(arrival.now)), None):
+        elif script.outages and (outage := next((o for o in script.outages if o.covers(arrival.now)), None)):
             reply, rejected = ScriptedReply(error=outage.error), False
-        elif refusal := self._refusal(request):
+        elif script.refuses and (refusal := self._refusal(request)):
             reply = ScriptedReply(error=refusal, status=400)
         elif self.limit is not None and tokens + cap > self.limit and not arrival.truncates:
             words = MARKER if script.overflow_error is None else script.overflow_error
@@ -174,7 +173,7 @@ class ScriptedProvider:
                 parse_call(f"call_{self._calls}" if call.id is None else call.id, call.name, call.arguments)
             )
         written = sum(piece.length for piece in reply.pieces)
-        written += sum(len(arguments_json(call)) for call in calls)
+        written += sum(len(arguments_text(call)) for call in calls)
         output = self.tokens(written) if reply.usage.output is None else reply.usage.output
         if reply.usage.input is not None:
             return Play(reply, tuple(calls), Usage(reply.usage.input, output))
@@ -195,7 +194,7 @@ class ScriptedProvider:
 
     async def respond(self, request: Request, reply: Reply) -> None:
         self._history = self._history.updated(request.messages)
-        now = anyio.current_time() - (self._started or 0)
+        now = asyncio.get_running_loop().time() - (self._started or 0)
         if (play := self.answer(Arrival(request, self._history, now))) is None:
             assert self.stand_in is not None
             return await self.stand_in(request, reply)
@@ -210,9 +209,14 @@ class ScriptedProvider:
             await anyio.sleep(script.stall)
         if script.hang:
             await anyio.sleep_forever()
+        if script.cut:
+            from agentloop.wire.endings import STREAM_CUT
+
+            raise ProviderError(STREAM_CUT)
         if script.fails:
-            error = STREAM_CUT if script.cut else DROPPED if script.drop else str(script.error)
-            raise ProviderError(error, script.status, script.retry_after)
+            raise ProviderError(
+                DROPPED if script.drop else str(script.error), script.status, script.retry_after
+            )
         await reply.usage(usage.input, usage.output, usage.cache_read, usage.cache_write)
         if script.stop_reason:
             await reply.stop(script.stop_reason)

@@ -1,5 +1,6 @@
 """Measure a history as a provider would, and refuse what real providers refuse."""
 
+import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -14,7 +15,6 @@ from actors.domain.conversation.messages import (
 )
 from actors.domain.requests import Messages
 from agentloop.testing.cache import Prefix
-from agentloop.wire.calls import arguments_json
 
 # A longer text with no space in it is taken for base64.
 LONGEST_WORD = 1000
@@ -31,6 +31,14 @@ class Rules(NamedTuple):
 
 
 STRICTEST = Rules()
+
+
+# Not the codecs' own function, since a run that needs no HTTP should not pay for importing them.
+_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def arguments_text(call: ToolCall) -> str:
+    return _compact_json(call.arguments) if call.arguments else "{}"
 
 
 def _readable(value: object) -> int:
@@ -85,7 +93,7 @@ class History:
             if type(block) is Text:
                 self.characters += len(block.text)
             elif type(block) is ToolCall:
-                self.characters += len(arguments_json(block))
+                self.characters += len(arguments_text(block))
             elif type(block) is Opaque:
                 self.characters += _readable(block.data)
         self._sizes.append(self.characters)

@@ -11,7 +11,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -34,11 +33,13 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
 def _waits_for_a_pool(caller: FrameType) -> bool:
     if caller.f_code is asyncio.wrap_future.__code__:  # every executor
         return True
-    for frame in islice(_stack(caller), _DEPTH):
-        if frame.f_code.co_name == "acquire_on_behalf_of":  # it has no thread yet
+    frame: FrameType | None = caller
+    for _ in range(_DEPTH if threading.active_count() > 1 else 0):
+        if frame is None or frame.f_code.co_name == "acquire_on_behalf_of":  # it has no thread yet
             return False
         if frame.f_code is anyio.to_thread.run_sync.__code__:
             return True
+        frame = frame.f_back
     return False
 
 
