@@ -118,7 +118,7 @@ def _compacted(rows: Iterable[Row], end: events.CompactionEnd, entry_id: str) ->
         yield Incident("change", "Output cap lowered", "with the context left as it is", entry_id=entry_id)
 
 
-def _unrecorded(event: Happening, entry_id: str) -> Incident | None:
+def _unrecorded(event: Happening, entry_id: str | None) -> Incident | None:
     match event:
         case events.RetryStart(type="summary_retry_start"):
             return Incident(
@@ -172,6 +172,9 @@ def incidents(rows: Iterable[Row], told: Iterable[Moment] = ()) -> Iterator[Inci
     after = defaultdict[str | None, list[Happening]](list)
     for _, what, entry_id in told:
         after[entry_id].append(what)
+    for what in after[None]:  # before the record's first message
+        if early := _unrecorded(what, None):
+            yield evolve(early, request=0)
     request = 0
     # The model that the next request is expected to go to. None when an entry has named a new one.
     asked: tuple[str, str] | None = None
