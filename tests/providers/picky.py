@@ -97,6 +97,7 @@ def picky(refuses=lambda _: None, replies=()):
         url = f"http://127.0.0.1:{server.server_port}"
         server.chat = lambda **keys: agentloop.openai_provider(base_url=f"{url}/v1", api_key="unused", **keys)
         server.anthropic = lambda **keys: agentloop.anthropic_provider(base_url=url, api_key="unused", **keys)
+        server.responses = lambda: agentloop.responses_provider(base_url=f"{url}/v1", api_key="unused")
         threading.Thread(target=server.serve_forever, args=[0.002]).start()
         try:
             yield server

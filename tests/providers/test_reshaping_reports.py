@@ -1,11 +1,14 @@
 """Behaviours of real servers, each from a public bug report. The error texts are as they were reported."""
 
+import itertools
 import json
 from typing import Annotated, Literal
 
 import msgspec
 import pytest
-from picky import call, chat, picky, png, session_on, stream
+from picky import anthropic, call, chat, picky, png, session_on, stream, use
+
+import agentloop
 
 pytestmark = pytest.mark.anyio
 PATH = '{"path": "a.log"}'
@@ -215,3 +218,109 @@ async def test_old_reasoning_state_that_is_refused_in_vague_words():
             server.refuses = lambda body: "c3RhbGU" in body.text and words
             assert (await session.prompt("Again.")).text == "OK"
     assert "7391" in server.bodies[-1].text
+
+
+def shoot() -> agentloop.Image:
+    return png("Shot")
+
+
+def search(query: str, limit: int = 5) -> str:
+    return ""
+
+
+def _requires_too_little(body):
+    schema = body["tools"][-1]["function"]["parameters"]
+    return schema.get("additionalProperties") is False and len(schema["required"]) < len(schema["properties"])
+
+
+# The first reply, what the server then objects to, and its words.
+HISTORIES = {
+    # https://github.com/BerriAI/litellm/issues/6053
+    "a user's message beside a result": (
+        chat(None, call("shoot")),
+        lambda body: ("tool", "user") in itertools.pairwise(body.roles),
+        "messages.2.content: Conversation blocks and tool result blocks cannot be provided in the same turn.",
+    ),
+    # https://github.com/earendil-works/pi/issues/3108
+    "a call with no name": (
+        chat(None, call("")),
+        lambda body: not all(it["function"]["name"] for it in body.calls),
+        "400 status code (no body)",
+    ),
+    # https://github.com/QwenLM/Qwen3/issues/1894
+    "a template that wants arguments as a mapping": (
+        chat(None, call("search", arguments='{"query": "a"}')),
+        lambda body: body.calls,
+        "TypeError: Can only get item pairs from a mapping.",
+    ),
+    # https://github.com/MiniMax-AI/MiniMax-M2/issues/76
+    "a call that the server has forgotten": (
+        chat(None, call("search", arguments='{"query": "a"}')),
+        lambda body: body.calls,
+        "invalid params, tool result's tool id(call_function_g094w5htkglv_1) not found (2013)",
+    ),
+    # https://github.com/vllm-project/vllm/issues/16245
+    "a template that takes only strings": (
+        chat(None, call("shoot")),
+        lambda body: body.blocks("text"),
+        'can only concatenate str (not "list") to str',
+    ),
+    # https://github.com/anomalyco/opencode/issues/13737
+    "a strict validator": (
+        chat(),
+        _requires_too_little,
+        "Invalid schema for function 'search': In context=(), 'required' is required to be supplied and to be an "
+        "array including every key in properties. Missing 'limit'.",
+    ),
+    # https://github.com/Gentleman-Programming/gentle-ai/issues/4595
+    "reasoning that is sealed for another caller": (
+        chat("OK", reasoning_details=[{"type": "reasoning.encrypted", "data": "c3RhbGU"}]),
+        lambda body: "c3RhbGU" in body.text,
+        "encrypted_content was not issued to this caller",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", HISTORIES)
+async def test_a_history_that_the_server_cannot_take_goes_on(name):
+    first, objects, words = HISTORIES[name]
+    with picky(lambda body: objects(body) and words, [first]) as server:
+        async with session_on(server.chat(), tools=[shoot, search]) as session:
+            for prompt in ("The code is 7391.", "The code?"):
+                assert (await session.prompt(prompt)).text == "OK"
+    assert "7391" in server.bodies[-1].text
+    assert "refused its result" not in server.bodies[-1].text
+
+
+async def test_a_parameter_with_brackets_in_its_name():
+    # https://github.com/beautyfree/appstore-connect-mcp/issues/2
+    class Filters(msgspec.Struct):
+        app: str = msgspec.field(name="filter[app]")
+
+    def list_builds(where: Filters) -> str:
+        return f"Builds of {where.app}."
+
+    words = (
+        "tools.14.custom.input_schema.properties: Property keys should match pattern '^[a-zA-Z0-9_.-]{1,64}$'"
+    )
+    asks = anthropic(use("list_builds") | {"input": {"where": {"filter[app]": "Maps"}}})
+    with picky(lambda body: '"filter[app]": {' in json.dumps(body["tools"]) and words, [asks]) as server:
+        async with session_on(server.anthropic(), tools=[list_builds]) as session:
+            assert (await session.prompt("List.")).text == "OK"
+    assert "filter[app]" in str(server.bodies[-1]["tools"])
+    assert "Builds of Maps." in server.bodies[-1].text
+
+
+async def test_a_servers_own_item_with_a_field_that_it_does_not_take_back():
+    # https://github.com/can1357/oh-my-pi/issues/3201
+    def response(*items):
+        said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "OK"}]}
+        return {"object": "response", "status": "completed", "output": [*items, said]}
+
+    searched = {"type": "web_search_call", "id": "ws_1", "status": "completed", "action": {"type": "search"}}
+    words = "Unknown parameter: 'input[1].action'."
+    with picky(lambda body: '"action"' in body.text and words, [response(searched), response()]) as server:
+        async with session_on(server.responses()) as session:
+            for prompt in ("Search.", "Again."):
+                assert (await session.prompt(prompt)).text == "OK"
+    assert len(server.bodies) > 2

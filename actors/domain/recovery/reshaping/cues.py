@@ -76,7 +76,9 @@ SYSTEM_ROLE: Cue = (
     ("role, roles", "system, developer, only user", _WRONG),
 )
 ROLE_ORDER: Cue = (
-    ("alternat*, consecutive, successive, prefill, after role, role order, interleave, no user query",),
+    (
+        "alternat*, consecutive, successive, prefill, after role, role order, interleave, no user query, same turn",
+    ),
     (
         "first message, last message, final message, last role, start with, end with, begin with",
         "user, assistant",
@@ -93,6 +95,8 @@ CONTENT_BESIDE_CALLS: Cue = (
     ("content", "tool calls, tool use*", "not both, same turn, same time, together"),
 )
 ODD_TEXT: Cue = (("special token*, control char*, null byte*, nul, invalid char*, u0000, 0x00, channel",),)
+# A chat template that crashed, and cannot say why.
+TEMPLATE: Cue = (("jinja, chat template, template error, from a mapping",),)
 UNKNOWN_FIELD: Cue = ((_UNKNOWN,),)
 
 # Reasoning, and what else a server sealed.

@@ -8,7 +8,7 @@ from actors.domain.recovery.reshaping import cues
 from actors.domain.recovery.reshaping.case import Case, hiding, narrowly
 from actors.domain.recovery.reshaping.changes import Step, making
 from actors.domain.recovery.reshaping.parts import has_extras, has_thinking, is_summary, schema_mark
-from actors.domain.recovery.reshaping.remedies import image_marks, result_marks
+from actors.domain.recovery.reshaping.remedies import image_marks, results
 
 _BAD_REQUEST = (400, 422)
 # These lose nothing, so they are tried as one.
@@ -19,6 +19,7 @@ _HARMLESS = (
     c.TRUE_IMAGE_TYPES,
     c.MERGE_ROLES,
     c.USER_AT_BOTH_ENDS,
+    c.IMAGES_AFTER_RESULTS,
     c.REPLY_AFTER_RESULTS,
 )
 _OWN_FIELDS = (wire.NO_STREAM_OPTIONS, wire.NO_CACHE_MARKS, wire.OTHER_CAP_FIELD)
@@ -49,7 +50,7 @@ def _ladder(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
         yield from _reasoning(case, honoured(wire.FILL_REASONING))
     yield from narrowly(image_marks(case, case.fresh if case.has_answered else None))
     yield from _leftovers(case)
-    yield from narrowly(result_marks(case, case.named) or result_marks(case, case.fresh))
+    yield from results(case)
     # A server may want several things, and give the same words for each.
     fields = honoured(wire.FILL_CONTENT, wire.NO_STREAM_OPTIONS, wire.NO_CACHE_MARKS)
     yield Step((*_HARMLESS, *fields, c.NO_SYSTEM), unproven=True)

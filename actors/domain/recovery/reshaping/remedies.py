@@ -126,14 +126,25 @@ def _images(case: Case) -> Iterator[Step]:
         yield from narrowly(everywhere)
 
 
-def result_marks(case: Case, among: Iterable[int]) -> list[str]:
+def _result_marks(case: Case, among: Iterable[int]) -> list[str]:
     """Those of the longest results last, so that they are tried first."""
     results = case.where(lambda message: type(message) is ToolResultMessage, among)
     return case.marks(c.TEXT, sorted(results, key=lambda at: len(case.messages[at].text)))
 
 
-def _results(case: Case) -> Iterator[Step]:
-    yield from narrowly(result_marks(case, case.named) or result_marks(case, case.fresh))
+def results(case: Case) -> Iterator[Step]:
+    """A server may refuse as a result what it takes as plain text."""
+    callers = case.where(_has_calls)
+    if case.last_reply in callers:
+        yield hiding(case.marks(c.CALLS, [case.last_reply]))
+    if not case.has_answered or case.last_reply not in callers:
+        yield hiding(case.marks(c.CALLS, callers))
+    yield from narrowly(_result_marks(case, case.named) or _result_marks(case, case.fresh))
+
+
+def _template(case: Case) -> Iterator[Step]:
+    yield from map(making, (wire.FILL_CONTENT, c.PLAIN_SCHEMAS))
+    yield from _roles(case)
 
 
 def _each_of(*changes: str) -> Callable[[Case], Iterable[Step]]:
@@ -168,7 +179,8 @@ _REMEDIES: tuple[tuple[cues.Cue, Callable[[Case], Iterable[Step]]], ...] = (
     (cues.SEAL_MISSING, _unsealed_calls),
     (cues.IMAGES, _images),
     (cues.TOOL_ROLE, _each_of(c.CALLS_IN_WORDS)),
-    (cues.RESULTS, _results),
+    (cues.TEMPLATE, _template),
+    (cues.RESULTS, results),
 )
 
 

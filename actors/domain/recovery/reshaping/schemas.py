@@ -1,6 +1,7 @@
 """Changes to the tools that are offered. What a schema can no longer state, its description does."""
 
 import json
+import re
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -15,6 +16,7 @@ _DESCRIPTION_LENGTH = 1024
 _SEE_INSTRUCTIONS = " [The instructions describe this tool in full.]"
 # References can double a schema at each level. Past this many, one is told in words.
 _MAX_REFERENCES = 200
+_NAME = r"[A-Za-z0-9_.-]{1,64}"
 _SAYS_NOTHING = ("$schema", "$id", "$comment", "$defs", "definitions", "title")
 _TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 _Json = dict[str, Any]
@@ -76,8 +78,13 @@ class _Simplifier:
             plain["enum"] = rest.pop("enum")
         if kind == "object":
             members = {name: self.plain(it, within) for name, it in rest.pop("properties", {}).items()}
+            required = [name for name in rest.pop("required", ()) if str(name) in members]
+            # A tool knows its parameters only by their own names, so an odd one is told in words.
+            odd = {name: members.pop(name) for name in list(members) if not re.fullmatch(_NAME, name)}
+            for name, member in odd.items():
+                rest[f"{'required' if name in required else 'optional'} property {name}"] = member
             plain["properties"] = members
-            if required := [name for name in rest.pop("required", ()) if str(name) in members]:
+            if required := [name for name in required if name in members]:
                 plain["required"] = required
         if kind == "array":
             plain["items"] = self.plain(rest.pop("items", {}), within)
