@@ -8,7 +8,7 @@ import asyncio
 import multiprocessing
 import os
 import random
-import resource
+import re
 import statistics
 import sys
 import tempfile
@@ -16,6 +16,7 @@ import time
 import uuid
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import agentloop
 from actors.domain.conversation.entries import CompactionEntry, MessageEntry
@@ -140,8 +141,9 @@ async def measured(results, name):
 
 
 def peak():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6:.0f} MB"
+    """From Linux's own count: `ru_maxrss` would start at the parent's size."""
+    kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return f"{int(kilobytes) * 1024 / 1e6:.0f} MB"
 
 
 async def resume_and_recall(place, empty):
