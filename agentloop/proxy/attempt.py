@@ -18,7 +18,7 @@ from agentloop.proxy.continuation import Continuation
 from agentloop.proxy.delivery import Delivery
 from agentloop.proxy.settings import MIB, Settings
 from agentloop.proxy.upstream import Headers, Upstream, end_to_end
-from agentloop.wire.endings import MALFORMED, STREAM_CUT
+from agentloop.wire.endings import CALL_IN_TEXT, MALFORMED, STREAM_CUT
 from agentloop.wire.errors import error_text, storable
 from agentloop.wire.fields import dumps
 from agentloop.wire.reader import Delta, ReplyReader
@@ -85,7 +85,8 @@ class Attempt:
             text = f"The reply is over the proxy's limit of {LONGEST_REPLY // MIB} MiB."
         except ValueError as error:
             text = f"{STREAM_CUT} It could not be continued: {error}."
-        reply = _failed(self._reader.end(), storable(text, self.call.secrets()), status, received)
+        secrets = [*self.call.secrets(), *self.upstream.secrets]
+        reply = _failed(self._reader.end(), storable(text, secrets), status, received)
         return self._guarded(Outcome(reply, status, received, was_taken=was_taken))
 
     def _guarded(self, outcome: Outcome) -> Outcome:
@@ -171,12 +172,8 @@ class Attempt:
         call, reader = self.call, self._reader
         self.unlabelled.judge("", reader)
         reply = reader.end(call.secrets() if reader.error else ())
-        if (
-            reader.ending == "filtered"
-            and self.purpose == "reply"
-            and not (reader.error or self.continuation)
-        ):
-            reply = evolve(reply, stop_reason="stop", error_message=None)  # the client is told in the reply
+        if reply.failed and (body is None) == call.streams and self._speaks_for_itself(reply):
+            reply = evolve(reply, stop_reason="stop", error_message=None)
         elif not (reply.failed or self._is_complete) and call.has_alternatives:
             reply = _failed(reply, STREAM_CUT, status, headers)
         elif not self._may_be_empty(reply):
@@ -191,7 +188,16 @@ class Attempt:
         says_why = reader.error is not None and not reader.error.startswith(MALFORMED.format(""))
         return Outcome(reply, status, headers, body, self._is_complete or says_why)
 
+    def _speaks_for_itself(self, reply: AssistantMessage) -> bool:
+        """Whether a session would call this a failure, while a client is better served by the reply itself."""
+        if self.purpose != "reply" or self._reader.error or self.continuation:
+            return False
+        is_shown = self.delivery is not None and self.delivery.has_begun
+        return self._reader.ending == "filtered" or (is_shown and reply.error_message == CALL_IN_TEXT)
+
     def _may_be_empty(self, reply: AssistantMessage) -> bool:
+        if self.continuation:
+            return False
         call = self.call
         return call.wants_media or call.has_stop_sequences or Opaque in map(type, reply.content)
 

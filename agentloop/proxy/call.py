@@ -20,6 +20,8 @@ _IDEMPOTENCY = ("idempotency-key", "x-idempotency-key")
 _OF_THE_BODY = (*_IDEMPOTENCY, "content-encoding", "content-md5", "content-digest", "digest")
 # With one key, these choose whose account it is.
 _ACCOUNT = ("openai-organization", "openai-project")
+# These change with every response, and say nothing of who is asking.
+_BALANCER_COOKIES = ("AWSALB", "__cf", "_cfuvid")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _STOPS = ("stop", "stop_sequences")
 _GRAMMARS = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_grammar")
@@ -60,6 +62,13 @@ class Call:
         return any(map(self.fields.get, _STOPS))
 
     @property
+    def lets_server_shorten(self) -> bool:
+        fields = self.fields
+        return fields.get("truncation") == "auto" or any(
+            map(fields.get, ("context_management", "transforms"))
+        )
+
+    @property
     def is_constrained(self) -> bool:
         """Whether the reply must follow a schema or a grammar from its first character."""
         fields = self.fields
@@ -80,7 +89,13 @@ class Call:
     def scope(self) -> bytes:
         """Names the credential, the endpoint and the model. No key can be read back from it."""
         account = [self.headers.get(name) for name in _ACCOUNT]
-        named = [sorted(self.secrets()), account, self.request.rel_url.raw_path, self.fields.get("model")]
+        secrets = sorted(secret for secret in self.secrets() if not secret.startswith(_BALANCER_COOKIES))
+        named = [
+            [secret.rstrip(";") for secret in secrets],
+            account,
+            self.request.rel_url.raw_path,
+            self.fields.get("model"),
+        ]
         return sha256(ascii(named).encode()).digest()
 
 

@@ -99,8 +99,8 @@ class Compactor:
         """Returns what to tell the client if the history cannot be made to fit."""
         conversation, history = self._conversation, self._conversation.history
         assert history
-        async with conversation.memory.lock(conversation.scope, history.digests[-2]):
-            if conversation.recall(overflowed=True):
+        async with conversation.memory.lock(conversation.scope, history.digests()[-2]):
+            if await conversation.recall(overflowed=True):
                 self._log("compacted", reused=True)
                 return None
             return await self._repair(history, overflow, sent_bytes)

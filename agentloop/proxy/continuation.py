@@ -30,6 +30,7 @@ class Continuation:
     _waiting: list[Event] = field(init=False, factory=list)
     _new: str = field(init=False, default="")
     _overlap: int | None = field(init=False, default=None)
+    _has_added: bool = field(init=False, default=False)
 
     def messages(self) -> list[Message]:
         """What the request needs after the client's own history."""
@@ -45,7 +46,8 @@ class Continuation:
             yield from self._spliced(*self._waiting.pop(0))
 
     def check(self, reply: AssistantMessage) -> None:
-        if self._waiting or (self.owes_call and not reply.tool_calls):
+        stops_short = seam.is_mid_sentence(self.said) and not self._has_added
+        if self._waiting or ((self.owes_call or stops_short) and not reply.tool_calls):
             raise ValueError("the rest of the reply did not come")
 
     def _spliced(self, frame: Frame, deltas: list[Delta]) -> Iterator[Event]:
@@ -54,6 +56,7 @@ class Continuation:
             return
         text, overlap = "".join(text for kind, text in deltas if kind == "text"), self._overlap or 0
         text, self._overlap = text[overlap:], max(0, overlap - len(text))
+        self._has_added |= bool(text)
         with expecting("event"):
             events = list(self.splice.rewrite(loads(frame.data), text))
         if events:

@@ -1,18 +1,21 @@
 """What goes upstream for one client request: its own bytes, until a repair of its history is needed."""
 
+import asyncio
 from collections.abc import Sequence
-from functools import cached_property
+from contextlib import suppress
 from typing import NamedTuple
 
 from attrs import evolve
 
-from actors.domain.compaction.sizing import SizeEstimator, weigh, weigh_preamble
+from actors.domain.compaction.sizing import BYTES_PER_WEIGHT, SizeEstimator, weigh, weigh_preamble
 from actors.domain.conversation.messages import Message
+from actors.domain.recovery.evidence import SMALLEST_TRUNCATED
 from actors.domain.requests import Messages, Request
 from actors.domain.shape import ORIGINAL, Shape
 from agentloop.proxy.call import Call
 from agentloop.proxy.history import History
 from agentloop.proxy.memory import UNTOUCHED, Checkpoint, Memory
+from agentloop.proxy.settings import MIB
 from agentloop.proxy.upstream import Headers
 from agentloop.wire.fields import Json, dumps
 
@@ -22,6 +25,8 @@ RESHAPED_HEADER = "x-agentloop-reshaped"
 NEARLY = 0.9
 # No window is declared, so the only bounds are those that rejections show.
 UNKNOWN_WINDOW = 10**9
+# Parsing a longer history would hold up every other stream for more than about ten milliseconds.
+_PARSED_IN_PLACE = MIB
 _PREVIOUS = "previous_response_id"
 _UNREAD = Request("reply", "", "", Messages([]), (), 1)
 
@@ -40,25 +45,32 @@ class Conversation:
         self.shape = ORIGINAL
         # Lowered to fit the window, for this request alone.
         self.cap: int | None = None
+        self._history: History | None = None
 
-    @cached_property
+    @property
     def history(self) -> History | None:
         """None if the body is not a request of its format, so that it can only be sent as it is."""
-        try:
-            return History(self.call)
-        except ValueError:
-            return None
+        if self._history is None:
+            with suppress(ValueError):
+                self._history = History(self.call)
+        return self._history
+
+    async def load(self) -> None:
+        """Have a long history ready, without stalling the event loop."""
+        if self._history is None and len(self.call.json) > _PARSED_IN_PLACE:
+            await asyncio.to_thread(lambda: self.history and self.history.digests())
 
     def release(self) -> None:
         """A parsed history is several times its bytes, so it is not held while a reply is written."""
-        self.__dict__.pop("history", None)
+        self._history = None
 
-    def recall(self, *, overflowed: bool = False) -> bool:
+    async def recall(self, *, overflowed: bool = False) -> bool:
         """Take up an earlier repair of this history, if it is needed. Returns whether that changed anything."""
         size = len(self.call.json)
-        if (size < self.lessons.needed_from and not overflowed) or self.history is None:
+        if size < self.lessons.needed_from and not overflowed:
             return False
-        if self.history.asked.stateful:
+        await self.load()
+        if self.history is None or self.history.asked.stateful:
             return False
         found = self.memory.longest_match(self.scope, self.history.replaceable())
         if (size < found.needed_from and not overflowed) or found in (UNTOUCHED, self.checkpoint):
@@ -77,9 +89,9 @@ class Conversation:
         if 0 < (cut := checkpoint.summarised) < checkpoint.length:  # a branch may share only the summary
             edits = {at: content for at, content in checkpoint.edits.items() if at < cut}
             self.memory.keep(
-                self.scope, self.history.digests[cut], evolve(checkpoint, length=cut, edits=edits)
+                self.scope, self.history.digests()[cut], evolve(checkpoint, length=cut, edits=edits)
             )
-        self.memory.keep(self.scope, self.history.digests[checkpoint.length], checkpoint)
+        self.memory.keep(self.scope, self.history.digests()[checkpoint.length], checkpoint)
 
     def try_known_shape(self) -> bool:
         """After a refusal, what helped another conversation with this model comes before any search."""
@@ -95,6 +107,22 @@ class Conversation:
             if not self.history.asked.stateful:
                 length = len(self.history.messages)
                 self.keep(evolve(self.checkpoint, length=length, needed_from=0, shape=self.shape))
+
+    def has_plateaued(self, counted: int, sent_bytes: int) -> bool:
+        """Whether the upstream has counted two requests of different sizes alike, and far too low.
+
+        It then drops input in silence. One low count shows nothing: some servers leave out what they cached.
+        """
+        if (
+            self.call.lets_server_shorten
+            or not SMALLEST_TRUNCATED <= counted < sent_bytes // BYTES_PER_WEIGHT // 2
+        ):
+            return False
+        (last_counted, last_bytes), self.lessons.undercounted = (
+            self.lessons.undercounted,
+            (counted, sent_bytes),
+        )
+        return counted == last_counted and sent_bytes != last_bytes
 
     def request(self, more: Sequence[Message] = ()) -> Request:
         return self.history.request(self.checkpoint, self.shape, more) if self.history else _UNREAD

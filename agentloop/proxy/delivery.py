@@ -33,7 +33,7 @@ def break_off(request: web.BaseRequest) -> None:
 
 class Delivery:
     def __init__(self, request: web.BaseRequest) -> None:
-        # What has been sent: text, and the events that hold no delta. The last event is kept whatever it holds.
+        # What has been sent: text, and the events that are no mere delta. The last event is kept whatever it holds.
         self.outline: list[bytes | str] = []
         self.last = b""
         # The kind of the last delta that was sent, and all such kinds.
@@ -89,7 +89,7 @@ class Delivery:
         events, self._ready = self.held[:count], 0
         del self.held[:count]
         for frame, deltas in events:
-            if frame.data and not deltas:
+            if frame.name.endswith(".done") if deltas else frame.data:
                 self.outline.append(frame.raw)
             for kind, text in deltas:
                 self.kinds.add(kind)

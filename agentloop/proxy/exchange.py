@@ -7,11 +7,11 @@ from aiohttp import web
 from attrs import evolve
 
 from actors.domain.classify import Verdict
-from actors.domain.compaction.sizing import BYTES_PER_WEIGHT, SMALLEST_GUESS
+from actors.domain.compaction.sizing import SMALLEST_GUESS
 from actors.domain.compaction.summaries import SMALLEST_FILL
 from actors.domain.conversation.messages import AssistantMessage, Opaque
 from actors.domain.recovery import machine
-from actors.domain.recovery.evidence import SMALLEST_TRUNCATED, examine
+from actors.domain.recovery.evidence import examine
 from actors.domain.recovery.reshaping import Reshape
 from actors.domain.recovery.verdicts import provider_words
 from actors.domain.results import Failure
@@ -43,9 +43,9 @@ class Exchange:
 
     async def run(self) -> web.StreamResponse:
         try:
-            self._conversation.recall()
+            await self._conversation.recall()
             while True:
-                outcome, verdict = self._judge(await self._attempt())
+                outcome, verdict = await self._judge(await self._attempt())
                 if verdict is None:
                     return await self._accept(outcome)
                 failure = Unmended(self._call.codec, outcome, verdict)
@@ -67,12 +67,13 @@ class Exchange:
         )
         return await attempt.run(*outgoing)
 
-    def _judge(self, outcome: Outcome) -> tuple[Outcome, Verdict | None]:
+    async def _judge(self, outcome: Outcome) -> tuple[Outcome, Verdict | None]:
         conversation, reply = self._conversation, outcome.reply
-        if 300 <= (outcome.status or 0) < 400:  # where a redirect may take the key is the client's choice
-            return outcome, None
+        if 300 <= (outcome.status or 0) < 400 and not self._continuation:
+            return outcome, None  # where a redirect may take the key is the client's choice
         if not (reply.failed or self._may_hide_overflow(reply)):
             return outcome, None
+        await conversation.load()
         request, estimator = conversation.request(), conversation.estimator(self._sent_bytes)
         if reply.failed:  # doubtful words are weighed against the most that is known to fit
             estimator = evolve(estimator, window=max(estimator.accepted, 2 * SMALLEST_GUESS))
@@ -87,14 +88,14 @@ class Exchange:
             return False
         counted = reply.usage.prompt_tokens
         is_cut = reply.stop_reason == "length" and counted + reply.usage.output >= SMALLEST_FILL
-        return is_cut or SMALLEST_TRUNCATED <= counted < self._sent_bytes // BYTES_PER_WEIGHT // 2
+        return is_cut or self._conversation.has_plateaued(counted, self._sent_bytes)
 
     async def _recover(self, failure: Unmended) -> Unmended | None:
         """Returns None to make another attempt."""
         conversation, verdict = self._conversation, failure.verdict
         if not await self._can_send_again(failure.outcome):
             return failure
-        if verdict.kind == "overflow" and conversation.recall(overflowed=True):
+        if verdict.kind == "overflow" and await conversation.recall(overflowed=True):
             self._log("compacted", reused=True)
             return None
         if verdict.kind == "stop" and verdict.fault in (None, "form") and conversation.try_known_shape():

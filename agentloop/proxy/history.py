@@ -4,7 +4,6 @@ Whatever a repair does not touch goes upstream as the client wrote it.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from hashlib import sha256
 from itertools import groupby
 
@@ -62,20 +61,22 @@ class History:
         self._codec, self._body = call.codec, call.body()
         self.asked = call.codec.decode_request(self._body)
         self.messages = list(self.asked.request.messages)
+        self._digests: list[bytes] = []
 
     def instructs(self, message: Message) -> bool:
         """A system or developer message in the midst of the history. No summary may stand for it."""
         return own_fields(self._codec.NAME, message.extra).get("role") in INSTRUCTING
 
-    @cached_property
     def digests(self) -> list[bytes]:
         """For each length, a hash of what a summary of the prefix would be written from.
 
         Cache marks, ids, thinking, instructions and the parting of text into blocks are left out, because
         clients change those from one request to the next.
         """
+        if digests := self._digests:
+            return digests
         state = sha256()
-        digests = [state.digest()]
+        digests.append(state.digest())
         for message in self.messages:
             blocks = [found for block in message.content if (found := _substance(block)) is not None]
             state.update(
@@ -87,7 +88,7 @@ class History:
     def replaceable(self) -> list[bytes]:
         """The digests of the prefixes that part no call from its results."""
         following = [*self.messages, None]
-        pairs = zip(self.digests, following, strict=True)
+        pairs = zip(self.digests(), following, strict=True)
         return [digest for digest, message in pairs if type(message) is not ToolResultMessage]
 
     def group_end(self, position: int) -> int:

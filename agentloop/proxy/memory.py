@@ -63,6 +63,8 @@ class Lessons:
     accepted: int = 0
     # None with fewer bytes needs a checkpoint, so its history is not even parsed.
     needed_from: float = inf
+    # The input tokens and the bytes of the last one that was counted at far less than was sent.
+    undercounted: tuple[int, int] = (0, 0)
     # What last helped a refused one.
     shape: Shape = ORIGINAL
     ends: UnlabelledEnds = field(factory=UnlabelledEnds)

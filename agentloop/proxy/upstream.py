@@ -2,11 +2,16 @@
 
 from collections.abc import AsyncIterator, Collection
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from io import BytesIO
 
 from aiohttp import ClientResponse, ClientSession, ClientTimeout, DummyCookieJar, TCPConnector, web
 from attrs import frozen
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
+
+from agentloop.providers.direct import new_tls_context, proxy_for
+from agentloop.providers.transport import connection_headers
+from agentloop.wire.redaction import secrets_in_url
 
 CONNECT_TIMEOUT = 10
 # Some gateways' tokens and cookies are longer than aiohttp's own limit.
@@ -16,6 +21,8 @@ _OWN_TO_A_HOP = frozenset(
     "connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "  # noqa: SIM905
     "transfer-encoding upgrade host expect content-length".split()
 )
+# A longer body is written in pieces, so that the socket's buffer holds no second copy of it.
+_ONE_WRITE = 2**20
 _READABLE_CODINGS = ("gzip", "deflate", "identity")
 
 Headers = CIMultiDict[str]
@@ -40,6 +47,8 @@ def with_readable_codings(headers: Headers) -> Headers:
 class Upstream:
     url: str
     _session: ClientSession
+    # Those of the HTTPS proxy on the way there, which a connection error may quote.
+    secrets: list[str]
 
     def send(
         self,
@@ -55,7 +64,7 @@ class Upstream:
             request.method,
             URL(self.url + request.rel_url.raw_path_qs, encoded=True),
             headers=headers,
-            data=body or None,
+            data=BytesIO(body) if len(body) > _ONE_WRITE else body or None,
             timeout=ClientTimeout(sock_connect=CONNECT_TIMEOUT, sock_read=stall_timeout),
             auto_decompress=decompress,
             allow_redirects=False,  # the key goes to the upstream, and nowhere else
@@ -64,13 +73,14 @@ class Upstream:
 
 @asynccontextmanager
 async def open_upstream(url: str) -> AsyncIterator[Upstream]:
-    # llama-server closes a connection after a stream without saying so, and a request that reuses it at once
-    # is lost. Without TLS a new connection costs next to nothing.
-    connector = TCPConnector(limit=0, force_close=URL(url).scheme == "http")
+    is_secure = URL(url).scheme == "https"
+    tunnel = proxy_for(url) if is_secure else None  # without TLS, it would be shown every client's key
     async with ClientSession(
-        connector=connector,
+        connector=TCPConnector(limit=0, ssl=new_tls_context() if is_secure else True),
+        headers=connection_headers(is_secure),
+        proxy=tunnel,
         cookie_jar=DummyCookieJar(),  # one client's cookies must not reach another's request
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         max_field_size=LONGEST_HEADER,
     ) as session:
-        yield Upstream(str(URL(url)).rstrip("/"), session)
+        yield Upstream(str(URL(url)).rstrip("/"), session, list(secrets_in_url(tunnel or "")))

@@ -125,6 +125,26 @@ def test_no_two_keys_or_models_share_a_summary(client, upstream, other):
     assert all(seen.headers.items() >= other.get("headers", {}).items() for seen in upstream.seen)
 
 
+def test_a_load_balancers_cookie_is_no_credential(proxy, upstream):
+    client = Client(proxy, "chat")
+    for cookie, pays in [
+        ("who=first-user; AWSALB=1", True),
+        ("AWSALB=2; who=first-user", False),
+        ("who=other", True),
+    ]:
+        upstream.plays(window(LIMIT))
+        recall(client, LONG, headers={"cookie": cookie})
+        assert bool(upstream.summaries) == pays
+
+
+def test_a_history_of_megabytes_is_compacted_and_found_again(proxy, upstream):
+    client, history = Client(proxy, "chat"), [*turns(LONG, 150_000), user("Go.")]
+    for pays in (True, False):
+        upstream.plays(window(200_000))
+        assert len(facts_in(client.text(client.post(history)))) == len(LONG)
+        assert bool(upstream.summaries) == pays
+
+
 def test_requests_that_overflow_together_share_one_summary(proxy, upstream):
     upstream.plays(window(LIMIT))
     recall(Client(proxy, "chat"), LONG)
@@ -215,7 +235,8 @@ def test_a_reply_that_the_window_cut_short_is_asked_for_again(client, upstream):
 
 
 def test_input_that_the_server_dropped_in_silence_is_compacted(client, upstream):
-    upstream.plays(says("I know little.", usage=Usage(2048, 5)), window(2048))
+    upstream.plays(*[says("I know little.", usage=Usage(2048, 5))] * 2, window(2048))
+    assert client.text(client.post([*turns(LONG), user("One low count shows nothing.")])) == "I know little."
     assert recall(client, LONG).getheader(HEADER)
 
 

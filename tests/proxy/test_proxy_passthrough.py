@@ -4,11 +4,13 @@ import gzip
 import json
 import signal
 import socket
+import ssl
 import threading
 import time
 from http.client import IncompleteRead
 
 import pytest
+import trustme
 from proxy_support import (
     ANSWER,
     CALL,
@@ -17,6 +19,7 @@ from proxy_support import (
     PATIENCE,
     Client,
     Response,
+    Upstream,
     fails,
     paused,
     running_proxy,
@@ -52,7 +55,7 @@ def test_a_healthy_request_and_its_reply_pass_byte_for_byte(client, upstream, st
 
     upstream.plays(answer)
     body = json.dumps(client.body(stream=stream, unknown={"big": 2**70, "half": "\ud83d"}), indent=3).encode()
-    headers = {"x-unknown": "kept", "accept-encoding": "gzip, deflate"}
+    headers = {"x-unknown": "naïve".encode().decode("latin-1"), "accept-encoding": "gzip, deflate"}
     before, path = client.proxy.log(), f"{client.path}?beta=true&a=%2F%7e"
     response = [client.proxy.call(path, body, headers) for _ in range(2)][1]
     _, seen = upstream.seen
@@ -233,3 +236,16 @@ def test_bad_options_are_refused(options):
     assert (done.returncode, done.stdout) == (2, "")
     assert options[-2] in done.stderr
     assert "hunter2" not in done.stderr
+
+
+def test_an_https_upstream_must_have_a_trusted_certificate(tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Upstream(context) as upstream:
+        for trusted, status in [(trustme.CA(), 502), (authority, 200)]:
+            trusted.cert_pem.write_to_path(tmp_path / "ca.pem")
+            monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+            with running_proxy(upstream.url, tmp_path) as proxy:
+                assert Client(proxy, "chat").post(stream=True).status == status
+        assert len(upstream.seen) == 1

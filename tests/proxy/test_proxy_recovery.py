@@ -125,13 +125,20 @@ def test_a_continued_response_keeps_its_ids_and_can_be_built_on(proxy, upstream)
 
 @pytest.mark.parametrize(
     "rest",
-    [says("Sure! Here is another answer."), says(ANSWER[:30] + "other words"), fails(401, "Invalid API key")],
-    ids=["another reply", "another ending", "refused"],
+    [
+        says("Sure! Here is another answer."),
+        says(ANSWER[:30] + "other words"),
+        says(SAID),
+        says(""),
+        fails(401, "Invalid API key"),
+    ],
+    ids=["another reply", "another ending", "nothing new", "empty", "refused"],
 )
 def test_what_cannot_be_continued_makes_the_client_raise(client, upstream, rest):
     upstream.plays(cut(says(ANSWER), DELTA), rest)
+    stops = {"stop": ["END"]} if client.form == "chat" else {}  # with which a first reply may be empty
     with pytest.raises(SDK_ERRORS):
-        client.ask(True)
+        client.ask(True, **stops)
     assert "".join(client.shown) == SAID
     upstream.plays(cut(says(ANSWER), DELTA), rest)
     with pytest.raises(IncompleteRead):  # for a client that passes over error events

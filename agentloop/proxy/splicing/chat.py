@@ -14,7 +14,7 @@ class ChatSplice(Splice):
     def thinking_ends(last: Json, held: Sequence[Json]) -> int | None:
         """Plain thinking may stop anywhere. A tag in the content stays open, and details stay unsigned."""
         deltas = [choice.get("delta") or {} for event in (last, *held) for choice in event["choices"]]
-        return None if any(delta.get("content") or delta.get("reasoning_details") for delta in deltas) else 0
+        return None if deltas[0].get("content") or any(d.get("reasoning_details") for d in deltas) else 0
 
     def rewrite(self, event: Json, text: str) -> Iterator[Json]:
         for choice in event.get("choices") or ():

@@ -24,6 +24,11 @@ def _anchor(said: str) -> str:
     return (words if len(words.strip()) > ANCHOR_LENGTH // 2 else tail).lstrip()
 
 
+def is_mid_sentence(said: str) -> bool:
+    last = said.rstrip()[-1:]
+    return last.isalnum() or last == ","
+
+
 def ask_for_rest(said: str) -> list[Message]:
     """A last message of the assistant's own would be simpler, but few servers take one as begun."""
     return [AssistantMessage((Text(said),)), UserMessage((Text(_ASK + _anchor(said)),))]
