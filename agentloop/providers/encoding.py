@@ -32,7 +32,8 @@ class RequestEncoder:
         """Kept too, since a hundred tools cost more than a turn's new messages."""
         key = (request.model, request.tools, request.max_tokens, request.output_schema, request.shape)
         if request.purpose == "summary" or key != self._settings[0]:
-            body = self._codec.encode_settings(request, self._params, NO_STREAM not in request.shape.changes)
+            stream = self._params.get("stream", True) and NO_STREAM not in request.shape.changes
+            body = self._codec.encode_settings(request, self._params, stream)
             self._settings = (
                 key if request.purpose == "reply" else None,
                 self._codec.reshape_body(body, request.shape),

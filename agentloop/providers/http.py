@@ -13,7 +13,7 @@ from actors.domain.classify import report_of
 from actors.domain.conversation.messages import NO_USAGE, AssistantMessage
 from actors.domain.errors import ProviderError
 from actors.domain.requests import Request
-from actors.domain.shape import Shape
+from actors.domain.shape import NO_STREAM, NO_STREAM_OPTIONS, Shape
 from actors.protocol import Call, ProviderOutput
 from actors.provider import FunctionActor, Reply
 from agentloop.providers import direct
@@ -30,6 +30,7 @@ from agentloop.wire.fields import plain
 from agentloop.wire.reader import ReplyReader
 
 _CAP_FIELDS = {name for codec in CODECS.values() for name in codec.CAP_FIELDS}
+_DROPPED_BY = {NO_STREAM: "stream", NO_STREAM_OPTIONS: "stream_options"}
 # Only these keep the request's method and body.
 _REDIRECTS = (307, 308)
 _MOST_REDIRECTS = 5
@@ -92,7 +93,9 @@ class HttpProvider:
         if base_url:
             check_url(base_url := str(base_url), "base_url")
         self.name = name
-        self.wire_changes = codec.WIRE_CHANGES
+        # No reshape may leave out a field that the user chose.
+        chosen = {change for change, field in _DROPPED_BY.items() if params.get(field)}
+        self.wire_changes = codec.WIRE_CHANGES - chosen
         # The shape that worked for each model, which its sessions share.
         self.shapes: dict[str, Shape] = {}
         self._codec, self._vendor = codec, ANTHROPIC if format == "anthropic" else OPENAI

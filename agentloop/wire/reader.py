@@ -1,5 +1,6 @@
 """The part of reading a reply that every format shares: events in, deltas out, and one message at the end."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -27,6 +28,8 @@ from agentloop.wire.settings import tool_name
 from agentloop.wire.sse import Frame
 
 _DONE = "[DONE]"
+_BROKEN_ERROR = re.compile(r"""[\[{\s]*["']error["']""")
+_OF_A_REPLY = ("type", "choices", "usage", "content", "delta", "output")
 
 
 class Delta(NamedTuple):
@@ -52,6 +55,8 @@ class ReplyReader(ABC):
         self.model: str | None = None
         self._deltas: list[Delta] = []
         self._is_whole_body = False
+        # The last event of no known kind. If the stream stops there, it may have been an error.
+        self._stray: Json | None = None
 
     @property
     def ending(self) -> endings.Ending | None:
@@ -137,6 +142,8 @@ class ReplyReader(ABC):
 
     def _failure(self, content: tuple[Block, ...], has_calls: bool) -> str | None:
         match self.ending:
+            case None if self._stray:
+                return f"{endings.STREAM_CUT} The server had said: {describe(self._stray)}"
             case None:
                 return endings.STREAM_CUT
             case "filtered":
@@ -160,11 +167,15 @@ class ReplyReader(ABC):
                         if name == "error" or _is_error(event):
                             return self._fail(event)
                         self._read(event, name)
+                        if all(event.get(field) is None for field in _OF_A_REPLY):
+                            self._stray = event
                         for choice in filter(_is_error, event.get("choices") or ()):
                             return self._fail(choice)
-        except ValueError:
-            if not self.is_complete:
-                self._fail(text if name == "error" else endings.MALFORMED.format(text))
+        except ValueError as flaw:
+            if name == "error" or (not self.is_complete and _BROKEN_ERROR.match(text)):
+                self._fail(text)
+            elif not self.is_complete:  # not quoted: a model's own words must not sway the verdict
+                self._fail(endings.MALFORMED.format(flaw))
 
     def _finish(self, reason: str) -> None:
         """A gateway may follow the true reason with a plain one of its own, which does not undo it."""

@@ -1,5 +1,6 @@
 """Where requests go, what they carry, and where their credentials must not turn up."""
 
+import asyncio
 import base64
 import json
 import os
@@ -13,6 +14,7 @@ import anthropic
 import openai
 import pytest
 import trustme
+from aiohttp import test_utils, web
 from mock_server import KEY, MAKE, OK, every_format, session_on, wire
 
 import agentloop
@@ -195,3 +197,19 @@ print({{"openai", "anthropic", "pydantic"}} & sys.modules.keys())
             [sys.executable, "-W", "error", "-c", code, server.url], capture_output=True, text=True
         )
     assert (done.stdout.split(), done.stderr) == (["OK", "OK", "OK", "set()"], "")
+
+
+async def test_no_pool_limits_how_many_sessions_stream_at_once():
+    everyone = asyncio.Barrier(120)  # aiohttp's own pool holds 100
+
+    async def answer(request):
+        await everyone.wait()
+        return web.Response(text="".join(OK["openai"]))
+
+    async def converse():
+        async with agentloop.open_session(provider, model=agentloop.Model("m")) as session:
+            return (await session.prompt("Hi")).text
+
+    async with test_utils.RawTestServer(answer) as server, asyncio.timeout(60):
+        provider = agentloop.openai_provider(base_url=str(server.make_url("/")))
+        assert set(await asyncio.gather(*[converse() for _ in range(everyone.parties)])) == {"OK"}

@@ -158,6 +158,12 @@ def test_each_wire_change_of_a_format_changes_its_request_and_no_other_does(form
     assert send(messages, shape=Shape(max_tokens=100))[codec.CAP_FIELDS[0]] == 100
 
 
+@every
+def test_a_request_is_streamed_unless_the_user_says_otherwise(format):
+    assert sender(format)(talk(1))["stream"] is True
+    assert not sender(format, stream=False)(talk(1)).keys() & {"stream", "stream_options"}
+
+
 class Counted(dict):
     reads = 0
 

@@ -156,6 +156,20 @@ def test_a_call_left_in_the_text_is_asked_for_again_if_its_tool_was_offered():
     assert not read("chat", *texts(call, "is how it is written."), STOP)[0].failed
 
 
+@pytest.mark.parametrize(
+    ("last", "kind"),
+    [
+        (openai_chunk({"content": "The prompt is too long."})[:-20], "transient"),
+        ('data: {"code": 400, "message": "The prompt is too long."}\n\n', "overflow"),
+        ("data: {'error': 'The prompt is too long.'}\n\n", "overflow"),
+        ('data: {"message": "ping"}\n\n', "transient"),
+        (openai_chunk(prompt_filter_results=[{"content_filter_results": {}}]), "transient"),
+    ],
+)
+def test_the_servers_last_words_decide_on_a_cut_stream_and_the_models_do_not(last, kind):
+    assert agentloop.classify(read("chat", *texts("So"), last)[0].error_message).kind == kind
+
+
 def test_a_character_may_be_split_between_events():
     assert read("chat", *texts("\ud83d", "\ude00"), STOP)[0].text == "😀"
 
