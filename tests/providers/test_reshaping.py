@@ -179,6 +179,19 @@ async def test_six_demands_of_one_server_are_met_in_turn():
     assert attempts == len(names) + 1
 
 
+@pytest.mark.parametrize("outages", [1, 2])
+async def test_guesses_are_made_after_prompts_that_failed_for_another_reason(outages):
+    with picky(replies=[chat("Note taken.", reasoning_content="Hm.")]) as server:
+        async with session_on(server.chat()) as session:
+            await session.prompt("Hi")
+            server.refuses = lambda _: (503, "Down.")
+            for number in range(outages):
+                await session.prompt(f"Note {number}")
+            server.refuses = lambda body: "reasoning_content" in body.text and VAGUE
+            assert (await session.prompt("Again.")).text == "OK"
+    assert server.bodies[-1].text.count("Note ") == 1 + outages
+
+
 async def test_a_guess_that_did_not_help_is_taken_back():
     with picky(lambda body: "system" in body.roles and VAGUE) as server:
         async with session_on(server.chat(), system="Be brief.") as session:

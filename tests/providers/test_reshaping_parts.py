@@ -161,8 +161,8 @@ async def test_a_reply_that_its_own_server_refuses_costs_one_prompt():
     assert all(prompt in server.bodies[-1].text for prompt in prompts)
 
 
-@pytest.mark.parametrize("words", [POLICY, VAGUE])
-async def test_an_old_message_that_another_model_refuses_costs_one_prompt(words, tmp_path):
+@pytest.mark.parametrize(("words", "lost"), [(POLICY, 1), (VAGUE, 2)])
+async def test_an_old_message_that_another_model_refuses_is_found(words, lost, tmp_path):
     record = tmp_path / "talk.jsonl"
     with picky() as server:
         async with session_on(server.chat(), "lenient", record=record) as session:
@@ -170,7 +170,8 @@ async def test_an_old_message_that_another_model_refuses_costs_one_prompt(words,
                 await session.prompt(prompt)
         server.refuses = holding("poison", words)
         async with session_on(server.chat(), "strict", system="Be brief.", record=record) as session:
-            assert [(await session.prompt("Hi")).outcome for _ in range(2)] == ["failed", "answered"]
+            outcomes = [(await session.prompt(f"Hi {number}")).outcome for number in range(lost + 1)]
+    assert outcomes == ["failed"] * lost + ["answered"]
     assert all(f"Note {number}" in server.bodies[-1].text for number in (1, 2, 3))
 
 

@@ -29,10 +29,14 @@ def guesses(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
     status = case.complaint.status
     if status is None or ((case.says(cues.SETTING) or case.says(cues.SIZE)) and not case.named):
         return
-    if status in _BAD_REQUEST and not case.fits(cues.IMAGES):
-        yield from _ladder(case, wire_changes)
-    if status < 500:
-        yield from way_out(case)
+    is_vague = status in _BAD_REQUEST and not case.fits(cues.IMAGES)
+    ladders = [_ladder(case, wire_changes) if is_vague else (), way_out(case) if status < 500 else ()]
+    # One request has too few attempts for every guess, so prompts that fail in a row take turns.
+    failed_prompts = sum(case.messages[at].role == "user" for at in _unanswered(case))
+    if failed_prompts and failed_prompts % 2 == 0:
+        ladders.reverse()
+    for ladder in ladders:
+        yield from ladder
 
 
 def _ladder(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
@@ -43,13 +47,12 @@ def _ladder(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
     yield making(*_HARMLESS, *honoured(wire.FILL_CONTENT))
     if (schema := case.request.output_schema) is not None:
         yield hiding([schema_mark(schema)])
+    yield making(c.PLAIN_TEXT)
+    yield from _leftovers(case)
     if not case.has_answered:  # else it has accepted these already
         yield from map(making, (*settings, c.PLAIN_SCHEMAS))
-    yield making(c.PLAIN_TEXT)
-    if case.last_reply >= 0 and not _unanswered(case):  # else the prompt before has tried these
-        yield from _reasoning(case, honoured(wire.FILL_REASONING))
+    yield from _reasoning(case, honoured(wire.FILL_REASONING))
     yield from narrowly(image_marks(case, case.fresh if case.has_answered else None))
-    yield from _leftovers(case)
     yield from results(case)
     # A server may want several things, and give the same words for each.
     fields = honoured(wire.FILL_CONTENT, wire.NO_STREAM_OPTIONS, wire.NO_CACHE_MARKS)
@@ -94,5 +97,6 @@ def way_out(case: Case) -> Iterator[Step]:
         older_suspects = [*case.where(is_summary), case.last_reply]
     else:
         older_suspects = case.where(bool, older) or case.where(is_summary)
+    yield hiding(case.marks(c.THINKING, case.where(has_thinking, older_suspects)))
     yield from narrowly(case.marks(c.TEXT, older_suspects))
     yield hiding(case.marks(c.TEXT, [*older_suspects, *_unanswered(case)]))
