@@ -75,7 +75,7 @@ LIMITED = {
     "an argument": RuntimeError(limited()),
     "an attribute": failure(original_exception=limited()),
     "a quoted context": raised_while_handling(limited(), "The call failed: No."),
-    "a group": ExceptionGroup("both", [limited(), limited()]),
+    "a group": ExceptionGroup("both", [limited(), failure()]),
     "the outer one first": failure(
         status_code=429, headers=WAIT, cause=ProviderError("", 400, None, {"retry-after": "1"})
     ),
@@ -109,7 +109,8 @@ def test_the_words_are_found():
         (httpx2.HTTPStatusError("No.", request=REQUEST, response=too_long), "overflow"),
         (httpx2.HTTPStatusError("No.", request=REQUEST, response=unread), "transient"),
         (httpx2.ReadError(""), "transient"),
-        (failure(body=b"prompt is too long"), "overflow"),
+        (failure(body=b"\xff prompt is too long"), "overflow"),
+        (failure(body={}, response=too_long), "overflow"),
         (failure(cause=ValueError("prompt is too long")), "overflow"),
         (failure(cause=ValueError("prompt is too long"), status_code=400), "stop"),
         (raised_while_handling(ValueError("prompt is too long"), "a bug"), "stop"),
@@ -129,6 +130,7 @@ def test_the_text_is_the_servers_words_once():
         "Exception: No. {'message': 'It broke.'}": failure(body={"message": "It broke."}),
         "Exception: No.": failure(body="No.", cause=failure()),
         "Exception: No. Caused by ValueError": failure(cause=ValueError()),
+        "Treacherous": Treacherous(),
         "Mine.": ExceptionGroup("one", [ours]),
     }
     assert [report_of(error, None, None, 0).text for error in texts.values()] == list(texts)

@@ -10,7 +10,8 @@ from actors.domain.classify.vocabulary import BYTES, CONVERSATION, OUTPUT_CAP, T
 SMALLEST_SIZE = 100
 
 _SIZE = re.compile(r"(?:(?<![a-z\d-])|(?<= is))(\d{3,12}|\d{1,4}k)(?:(?![a-z\d])|(?=tokens))")
-_LIMIT_CUES = phrases("max*, limit*, context*, n ctx*, supports, range*, cache allocated, than, exceed*")
+_LIMIT_CUES = phrases("""
+    max*, limit*, context*, n ctx*, supports, range*, cache allocated, than, exceed*, 上限""")
 _LIMIT_SUFFIXES = phrases("maximum")
 # Without one of these a figure may be in characters, or be an error's number.
 _IN_TOKENS = phrases("""
@@ -89,7 +90,7 @@ def token_sizes(reading: Reading) -> Sizes:
     size = max((value for value, role in figures if role == "size"), default=None)
     cap = max((value for value, role in figures if role == "cap"), default=None)
     if limit is None:
-        return Sizes(None, size, cap)
+        return Sizes(None, size)
     over = [value for value, role in figures if role != "cap" and value > limit]
     if not over and size and cap and size < limit < size + cap:
         over = [size + cap]
