@@ -10,7 +10,6 @@ from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from agentloop.providers.direct import new_tls_context, proxy_for
-from agentloop.providers.transport import connection_headers
 from agentloop.wire.redaction import secrets_in_url
 
 CONNECT_TIMEOUT = 10
@@ -76,8 +75,10 @@ async def open_upstream(url: str) -> AsyncIterator[Upstream]:
     is_secure = URL(url).scheme == "https"
     tunnel = proxy_for(url) if is_secure else None  # without TLS, it would be shown every client's key
     async with ClientSession(
-        connector=TCPConnector(limit=0, ssl=new_tls_context() if is_secure else True),
-        headers=connection_headers(is_secure),
+        # Some local servers close a connection without saying so. Without TLS a new one costs next to nothing.
+        connector=TCPConnector(
+            limit=0, force_close=not is_secure, ssl=new_tls_context() if is_secure else True
+        ),
         proxy=tunnel,
         cookie_jar=DummyCookieJar(),  # one client's cookies must not reach another's request
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
