@@ -8,8 +8,8 @@ from math import ceil
 from actors.domain.conversation.messages import AssistantMessage, Message, UserMessage
 from actors.domain.recovery.reshaping.changes import Step
 from actors.domain.recovery.reshaping.complaint import Complaint
-from actors.domain.recovery.reshaping.parts import last_user_position, mark, with_notes
-from actors.domain.recovery.reshaping.sending import reshaped
+from actors.domain.recovery.reshaping.parts import last_user_position, mark, without_parts
+from actors.domain.recovery.reshaping.sending import as_sent
 from actors.domain.requests import Request
 
 # Suspects are tried in at most this many groups, before all are hidden at once.
@@ -21,7 +21,7 @@ class Case:
         self.request, self.complaint = request, complaint
         self.says, self.fits = complaint.says, complaint.fits
         self.messages = list(request.messages)
-        self.shown = with_notes(self.messages, request.shape)
+        self.shown = without_parts(self.messages, request.shape.hidden)
         self.prompt_at = prompt_at
         # How often this complaint has already moved on from one message to the next.
         self.pointed = pointed
@@ -32,7 +32,7 @@ class Case:
 
     @cached_property
     def sent(self) -> Request:
-        return reshaped(self.request)
+        return as_sent(self.request)
 
     @cached_property
     def turn(self) -> range:

@@ -22,7 +22,6 @@ from actors.domain.conversation.messages import (
 from actors.domain.conversation.summary import PREAMBLE
 from actors.domain.recovery.reshaping.changes import EXTRAS, IMAGE, SCHEMA, TEXT, THINKING
 from actors.domain.recovery.reshaping.memo import by_identity
-from actors.domain.shape import Shape
 
 IMAGE_NOTE = Text("[An image was here. The server refused it, so you cannot see it. Say so if it matters.]")
 ATTACHMENT_NOTE = Text("[An attachment was here. The server refused it, so you cannot see it.]")
@@ -129,9 +128,8 @@ def is_summary(message: Message) -> bool:
     return type(message) is UserMessage and message.text.startswith(PREAMBLE)
 
 
-def with_notes(messages: Sequence[Message], shape: Shape) -> list[Message]:
-    """The messages, one for one, without the parts that the shape hides."""
-    originals, hidden = list(messages), shape.hidden
+def without_parts(messages: Sequence[Message], hidden: frozenset[str]) -> list[Message]:
+    originals = list(messages)
     if not hidden:
         return originals
     in_use = {fingerprint.partition(":")[0] for fingerprint in hidden}

@@ -6,9 +6,8 @@ that nothing mends. So the shape that succeeds holds only steps that made a diff
 """
 
 from collections.abc import Iterator, Set
-from typing import NamedTuple
 
-from attrs import evolve, field, frozen
+from attrs import evolve
 
 from actors.domain import shape as wire
 from actors.domain.classify import Verdict
@@ -20,7 +19,8 @@ from actors.domain.recovery.reshaping.cues import FIREWALL
 from actors.domain.recovery.reshaping.guesses import guesses, way_out
 from actors.domain.recovery.reshaping.parts import has_thinking
 from actors.domain.recovery.reshaping.remedies import remedies
-from actors.domain.recovery.reshaping.sending import reshaped
+from actors.domain.recovery.reshaping.reshape import Refused, Reshape
+from actors.domain.recovery.reshaping.sending import as_sent
 from actors.domain.requests import Request
 from actors.domain.shape import WIRE_CHANGES, Shape
 
@@ -31,51 +31,20 @@ _TEMPLATE_STATUSES = (500, 501)
 _FORBIDDEN = 403
 
 
-class _Refused(NamedTuple):
-    """A shape that was refused, and the steps that led to it."""
-
-    shape: Shape
-    complaint: Complaint
-    is_content: bool
-    changes: tuple[str, ...]
-
-
-@frozen
-class Reshape:
-    """Send the request again, at once, in this shape."""
-
-    shape: Shape
-    # What this step changes, for people. It quotes no message.
-    change: str
-    # The refusals that it answers, from the first to the one that it builds on.
-    path: tuple[_Refused, ...] = field(default=(), repr=False, eq=False)
-
-    @property
-    def changes(self) -> tuple[str, ...]:
-        """This step, after those of the earlier ones that are still in force."""
-        return (*(self.path[-1].changes if self.path else ()), self.change)
-
-
-def next_shape(
+def search(
     request: Request,
     refusal: AssistantMessage,
     verdict: Verdict,
     tried: tuple[Reshape, ...],
-    *,
-    prompt_at: int | None = None,
-    wire_changes: Set[str] = frozenset(),
+    prompt_at: int | None,
+    wire_changes: Set[str],
 ) -> Reshape | None:
-    """`request` has the original messages, and the shape that was refused. `tried` came before, oldest first.
-
-    `prompt_at` is the position of the running prompt's first message. Without it, no user's words are hidden.
-    `wire_changes` are those that the provider is known to honour. Without them, none is tried as a guess.
-    """
     complaint = Complaint(refusal)
     # A firewall in front of a server refuses content too, in the words of a denied key.
     is_content = verdict.fault == "content" or (complaint.status == _FORBIDDEN and complaint.says(FIREWALL))
     if len(tried) >= MAX_RESHAPES or not (is_content or _may_blame_the_form(refusal, verdict)):
         return None
-    latest = _Refused(request.shape, complaint, is_content, ())
+    latest = Refused(request.shape, complaint, is_content, ())
     path = tried[-1].path if tried else ()
     if not any(latest.complaint.repeats(earlier.complaint) for earlier in path):
         path += (latest._replace(changes=tried[-1].changes if tried else ()),)
@@ -117,7 +86,7 @@ def _effective(step: Step, case: Case, wire_changes: Set[str]) -> Step | None:
     """The step without those of its changes that would alter nothing in this request."""
 
     def outcome(step: Step) -> object:
-        sent = reshaped(evolve(case.request, shape=step.onto(case.request.shape)))
+        sent = as_sent(evolve(case.request, shape=step.onto(case.request.shape)))
         on_the_wire = {change for change in sent.shape.changes & wire_changes if _alters(change, sent)}
         return sent.system, list(sent.messages), sent.tools, sent.output_schema, sent.max_tokens, on_the_wire
 

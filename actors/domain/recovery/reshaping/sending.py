@@ -6,7 +6,7 @@ from actors.domain.conversation.messages import Message, UserMessage
 from actors.domain.recovery.reshaping import changes as c
 from actors.domain.recovery.reshaping import turns
 from actors.domain.recovery.reshaping.edits import edited, edits_among
-from actors.domain.recovery.reshaping.parts import last_user_position, mark, schema_mark, with_notes
+from actors.domain.recovery.reshaping.parts import last_user_position, mark, schema_mark, without_parts
 from actors.domain.recovery.reshaping.schemas import edited_tool, long_descriptions, output_in_words
 from actors.domain.requests import Messages, Request
 from actors.domain.shape import WIRE_CHANGES, Shape
@@ -21,8 +21,7 @@ _TURN_CHANGES = (
 )
 
 
-def reshaped(request: Request) -> Request:
-    """The request as it is sent: with the changes of its shape made."""
+def as_sent(request: Request) -> Request:
     shape = request.shape
     if shape.max_tokens and shape.max_tokens < request.max_tokens:
         request = evolve(request, max_tokens=shape.max_tokens)
@@ -63,7 +62,7 @@ def _with_plainer_offer(request: Request) -> Request:
 
 
 def _edited(originals: list[Message], shape: Shape) -> list[Message]:
-    messages = with_notes(originals, shape)
+    messages = without_parts(originals, shape.hidden)
     # What the user has just sent is sent, even if it was refused before: they should hear of a refusal.
     if originals and type(originals[newest := last_user_position(originals)]) is UserMessage:
         messages[newest] = originals[newest]
