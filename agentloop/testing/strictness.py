@@ -28,6 +28,8 @@ class Rules(NamedTuple):
     ids_stay_taken: bool = True
     # No message may stand between a call and its result.
     results_follow_at_once: bool = True
+    # False where a result's call may be in a part of the history that the client did not send.
+    sees_every_call: bool = True
 
 
 STRICTEST = Rules()
@@ -107,9 +109,9 @@ class History:
         ):
             return "content must not be empty"
         if type(message) is ToolResultMessage:
-            if message.tool_call_id not in self._open_calls:
+            if message.tool_call_id not in self._open_calls and rules.sees_every_call:
                 return f"the tool result {message.tool_call_id!r} has no call"
-            self._open_calls.remove(message.tool_call_id)
+            self._open_calls.discard(message.tool_call_id)
             return None
         if self._open_calls and rules.results_follow_at_once:
             return f"the tool call {min(self._open_calls)!r} must be followed by its result"

@@ -215,6 +215,7 @@ HISTORIES = [
     ),
     (MESSAGES, [*HI, *HI, {"role": "assistant", "content": ""}], {}, None),
     (MESSAGES, [user(PDF)], {}, None),
+    (MESSAGES, [user(USED)], {"thread": {"type": "continue", "previous_message_id": "m"}}, None),
 ]
 
 

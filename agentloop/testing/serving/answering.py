@@ -135,7 +135,9 @@ class Answerer:
         asked = codec.decode_request(self._stored.with_history(body) if codec.NAME == "responses" else body)
         received.kind = "summary" if received.headers.get(PURPOSE_HEADER) == "summary" else "reply"
         request = evolve(asked.request, purpose=received.kind)
-        history = History(dialect.rules).updated(Messages(dialect.judged(request.messages)))
+        # Only the Responses format's state is kept here.
+        rules = dialect.rules._replace(sees_every_call=codec.NAME == "responses" or not asked.stateful)
+        history = History(rules).updated(Messages(dialect.judged(request.messages)))
         tools = len(dumps(body["tools"]).decode()) if body.get("tools") else 0
         may_cache = not dialect.marks_cache or cache_marks(body) > 0
         arrival = Arrival(request, history, received.at, tools, may_cache, body.get("truncation") == "auto")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
@@ -9,11 +10,11 @@ from attrs import evolve
 from msgspec import Meta, Struct
 
 from actors.domain.conversation.cleaning import is_blank
-from actors.domain.conversation.messages import Image, Message, Text, ToolResultMessage
+from actors.domain.conversation.messages import Image, Message, Text
 from agentloop.testing.scripted import Overflow
 from agentloop.testing.strictness import STRICTEST, Rules
 from agentloop.wire.codec import Codec
-from agentloop.wire.fields import Json
+from agentloop.wire.fields import Json, own_fields
 
 MAX_CACHE_MARKS = 4
 
@@ -79,13 +80,26 @@ class _ResponsesBody(Struct):
     input: str | list[Json] | None = None
     # A stored prompt brings its own model and input.
     prompt: Json | None = None
+    previous_response_id: str | None = None
+    conversation: str | Json | None = None
     tools: list[_ResponsesTool] | None = None
     max_output_tokens: Cap | None = None
     stream: bool | None = None
     instructions: str | None = None
 
     def __post_init__(self) -> None:
-        if not (self.prompt or (self.model and (self.input is not None or self.instructions))):
+        if not (
+            self.prompt
+            or (
+                self.model
+                and (
+                    self.input is not None
+                    or self.instructions
+                    or self.previous_response_id
+                    or self.conversation
+                )
+            )
+        ):
             raise ValueError("`model` and `input` are required")
 
 
@@ -107,7 +121,8 @@ class _AnthropicBlock(Struct):
 
 class _AnthropicMessage(Struct):
     role: Literal["user", "assistant", "system"]
-    content: str | list[_AnthropicBlock]
+    # A system message may hold only settings.
+    content: str | list[_AnthropicBlock] = ""
 
 
 class _AnthropicTool(Struct):
@@ -152,13 +167,23 @@ def cache_marks(body: Json) -> int:
 def _as_anthropic_reads_it(messages: Sequence[Message]) -> list[Message]:
     """Neighbouring assistant messages are one. A result may be empty, and so may a last assistant message."""
     read: list[Message] = []
-    for message in messages:
-        if type(message) is ToolResultMessage and _is_empty(message):
-            message = evolve(message, content=(Image("", ""),))  # something, which has no characters
-        if read and message.role == read[-1].role == "assistant" and message.content:
-            message = evolve(message, content=read.pop().content + message.content)
-        read.append(message)
+    for role, run in groupby(messages, lambda message: message.role):
+        neighbours = list(run)
+        if role == "assistant" and all(message.content for message in neighbours):
+            read.append(evolve(neighbours[0], content=tuple(b for m in neighbours for b in m.content)))
+        else:
+            read += (
+                _filled(each) if _may_be_empty(each) and _is_empty(each) else each for each in neighbours
+            )
     return read[:-1] if len(read) > 1 and read[-1].role == "assistant" and _is_empty(read[-1]) else read
+
+
+def _may_be_empty(message: Message) -> bool:
+    return message.role == "toolResult" or "output_config" in own_fields("anthropic", message.extra)
+
+
+def _filled(message: Message) -> Message:
+    return evolve(message, content=(Image("", ""),))  # something, which has no characters
 
 
 def _is_empty(message: Message) -> bool:
