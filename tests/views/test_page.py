@@ -4,7 +4,7 @@ import os
 from html.parser import HTMLParser
 
 import pytest
-from support import BUSY, DONE, OVERFLOW, saved, scenario, tokens
+from support import BUSY, DONE, OVERFLOW, of_type, saved, scenario, tokens
 from view_samples import (
     LONG_ERROR,
     call,
@@ -386,4 +386,5 @@ def test_the_page_agrees_with_the_report_under_seeded_faults(tmp_path, name):
             ):
                 assert f"#{entry.attributes['id']}" in linked, run
         assert incident_titles(page).count("The process was killed") == len(report.kills), run
-        assert incident_titles(page).count("The prompt failed") == report.outcomes.count("failed"), run
+        settled = [event.result.outcome for event in of_type(report, "agent_settled")]
+        assert incident_titles(page).count("The prompt failed") == settled.count("failed"), run
