@@ -8,7 +8,10 @@ from phrase_deletion import build
 
 from actors.domain.classify.reading import read
 from actors.domain.classify.rules import RULES
+from actors.domain.conversation.cleaning import EMPTY_REPLY
 from agentloop import classify
+from agentloop.testing.scripted import DROPPED
+from agentloop.wire import endings
 
 LINES = (Path(__file__).parents[1] / "data" / "errors.jsonl").read_text(encoding="utf-8").splitlines()
 CORPUS = [json.loads(line) for line in LINES]
@@ -41,3 +44,23 @@ def test_each_phrase_is_needed_by_some_error():
 
     assert phrases
     assert [phrase for phrase in phrases if not is_needed(phrase)] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "fault"),
+    [
+        (EMPTY_REPLY, "transient", None),
+        (DROPPED, "transient", None),
+        (endings.STREAM_CUT, "transient", None),
+        (endings.CALL_MISSING, "transient", None),
+        (endings.CALL_IN_TEXT, "transient", None),
+        (endings.ENDLESS.format(64), "transient", None),
+        (endings.MALFORMED.format("{too long a prompt"), "transient", None),
+        (endings.BROKEN.format("error"), "transient", None),
+        (endings.FILTERED.format("refusal"), "stop", "content"),
+        (endings.FULL.format("length"), "overflow", None),
+    ],
+)
+def test_the_errors_that_the_loop_itself_writes(text, kind, fault):
+    verdict = classify(text)
+    assert (verdict.kind, verdict.fault) == (kind, fault)

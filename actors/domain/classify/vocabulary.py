@@ -86,8 +86,8 @@ PASSING = phrases("""
 CONNECTION = phrases("""
     connect*, disconnect*, network*, socket, econn*, etimedout, epipe, enotfound, eai again, broken pipe,
     timed out, timeout*, deadline, read error, eof, fetch failed, terminated, aborted, incomplete,
-    not completed, premature*, stream ended, request ended, empty response, empty reply, no response,
-    invalid response, error sending request, took too long, 超时, 网络""")
+    not completed, premature*, stream ended, request ended, empty response, no response, invalid response,
+    error sending request, took too long, 超时, 网络, empty reply""")
 INVALID = phrases("""
     unsupported, not support*, must, invalid, bad request, unmarshal, deserializ*, 不支持, 参数""")
 SERVER_FAULT = phrases("""
