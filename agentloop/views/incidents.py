@@ -114,7 +114,7 @@ def _compacted(rows: Iterable[Row], end: events.CompactionEnd, entry_id: str) ->
         if incident.kind == "trim":
             incident = evolve(incident, title=f"{incident.title} {why}", detail=f"{sizes}; {incident.detail}")
         yield incident
-    if not found:
+    if not found and end.reason == "overflow":
         yield Incident("change", "Output cap lowered", "with the context left as it is", entry_id=entry_id)
 
 

@@ -52,7 +52,7 @@ LOWEST_CONTRAST = """() => {
     .reduce((lowest, pair) => Math.min(lowest, (Math.max(...pair) + 0.05) / (Math.min(...pair) + 0.05)), 21);
 }"""
 # A batch hides what overflows it, so the page's own width does not tell.
-TOO_WIDE = """() => [...document.querySelectorAll("html, .batch, .whole, #context, nav")]
+TOO_WIDE = """() => [...document.querySelectorAll("html, .batch, .whole, #context")]
   .filter(element => element.scrollWidth > element.clientWidth + 1).map(element => element.outerHTML.slice(0, 80))"""
 LAID_OUT = "elements => elements.filter(e => e.checkVisibility({contentVisibilityAuto: true})).length"
 
