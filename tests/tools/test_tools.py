@@ -6,18 +6,12 @@ from typing import Literal
 
 import anyio
 import pytest
+from calling import results_of
 from support import DONE, MODEL, listening, say_ok, scripted_session
 
 import agentloop
 
 pytestmark = pytest.mark.anyio
-
-
-async def results_of(tools, *calls, **keys):
-    reply = {"tool_calls": [{"name": name, "arguments": arguments} for name, arguments in calls], **keys}
-    async with scripted_session([reply, DONE], tools=tools) as session:
-        assert (await session.prompt("Go")).outcome == "answered"
-        return [message for message in session.record.context() if message.role == "toolResult"]
 
 
 @dataclasses.dataclass
