@@ -8,12 +8,25 @@ from typing import Any
 
 import msgspec
 
-from agentloop.tools.schemas import Schema, json_type
+from agentloop.tools.schemas import Schema
 
 # Chat templates print values as Python does, and models copy them.
 _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 # References may go round in a circle. Real schemas reach a type within a few steps.
 _MAX_STEPS = 100
+_JSON_TYPES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+
+
+def _json_type(value: object) -> str:
+    return _JSON_TYPES.get(type(value), "object")
 
 
 def _target(reference: str, root: Mapping[str, Any]) -> Any:
@@ -35,6 +48,8 @@ def _alternatives(schemas: list[Any], root: Mapping[str, Any]) -> list[Schema] |
         branches = node.get("anyOf") or node.get("oneOf") or node.get("allOf")
         if isinstance(node.get("type"), str | list):
             found.append(node)
+        elif isinstance(node.get("enum"), list):
+            found.append({"type": [_json_type(choice) for choice in node["enum"]]})
         elif isinstance(node.get("$ref"), str):
             waiting.append(_target(node["$ref"], root))
         elif isinstance(branches, list):
@@ -81,7 +96,7 @@ def _coerced(value: Any, schemas: list[Any], root: Mapping[str, Any]) -> Any:
         value = _unquoted(value)
     if isinstance(value, float) and value.is_integer() and not _allowing("number", options):
         value = int(value)
-    if not (fitting := _allowing(json_type(value), options)):
+    if not (fitting := _allowing(_json_type(value), options)):
         return given
     if isinstance(value, list):
         return [_coerced(each, [_item(s, at) for s in fitting], root) for at, each in enumerate(value)]

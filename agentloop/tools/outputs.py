@@ -8,13 +8,14 @@ import msgspec
 
 from actors.domain.answers import Output
 from agentloop.tools.coercion import coerced
-from agentloop.tools.schemas import Schema, adopt, spell_out
+from agentloop.tools.schemas import Schema, adopt
 from agentloop.tools.validation import Mismatch, goes_to_pydantic, validator_for
 
 # Providers take only an object as the root, so any other type goes under this key.
 WRAPPER_KEY = "value"
 # No line of JSON starts with a backtick, so a fence inside a string does not count.
 _FENCE = re.compile(r"^[ \t]*```[\w-]*|```[ \t\r]*$", re.MULTILINE)
+_MAKERS_OF_TYPES = ("typing", "types", "typing_extensions", "collections.abc")
 
 
 def _json_in(text: str) -> Any:
@@ -28,7 +29,7 @@ def _json_in(text: str) -> Any:
 
 def _build(annotation: Any) -> Output:
     try:
-        if not isinstance(annotation, type) and isinstance(annotation, dict | list | tuple | str):
+        if not isinstance(annotation, type) and type(annotation).__module__ not in _MAKERS_OF_TYPES:
             raise TypeError("give a type, such as a dataclass, a pydantic model or list[int]")
         own, decode = validator_for(annotation, goes_to_pydantic(annotation))
     except (TypeError, NameError) as error:
@@ -37,10 +38,9 @@ def _build(annotation: Any) -> Output:
     if wrapped := own.get("type") != "object":
         schema = {"type": "object", "required": [WRAPPER_KEY], "additionalProperties": False}
         schema["properties"] = {WRAPPER_KEY: adopt(schema, own)}
-    spell_out(schema)
 
     def parse(text: str) -> Any:
-        value = _json_in(text)
+        value = _json_in(text.removeprefix("\ufeff"))
         # A model that was not held to the schema may give the value bare.
         if wrapped and not (isinstance(value, dict) and value.keys() == {WRAPPER_KEY}):
             value = {WRAPPER_KEY: value}

@@ -15,7 +15,7 @@ from agentloop.tools.annotations import description_in, fields_of, is_pydantic_m
 from agentloop.tools.callables import Target, annotation_of
 from agentloop.tools.coercion import coerced
 from agentloop.tools.docstrings import split_docstring
-from agentloop.tools.schemas import Schema, adopt, spell_out
+from agentloop.tools.schemas import Schema, adopt
 from agentloop.tools.validation import Mismatch, Validator, fields_validator, goes_to_pydantic, validator_for
 
 
@@ -138,7 +138,7 @@ def _read(target: Target) -> Parameters:
         if get_origin(fields.get(name)) is NotRequired and name in named:
             with suppress(TypeError):  # a sentinel or a model, which the function supplies all the same
                 shown["default"] = msgspec.to_builtins(named[name].default, str_keys=True)
-    return Parameters(description, spell_out(schema), validators, extras, contexts, frozenset(named))
+    return Parameters(description, schema, validators, extras, contexts, frozenset(named))
 
 
 # Deriving a schema costs more than opening a session does.

@@ -1,5 +1,6 @@
 """Turn what a tool returns into what the model is sent. The tool has done its work, so odd values do not fail."""
 
+import dataclasses
 import inspect
 import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence, Set, ValuesView
@@ -62,6 +63,11 @@ def _plain(value: Any, check_cancelled: Callable[[], None]) -> Any:
         return value
     if serializer := getattr(type(value), "__pydantic_serializer__", None):
         return serializer.to_python(value, mode="json", by_alias=True, fallback=str, warnings=False)
+    if dataclasses.is_dataclass(type(value)):
+        members = {
+            field.name: getattr(value, field.name, msgspec.UNSET) for field in dataclasses.fields(value)
+        }
+        value = {name: each for name, each in members.items() if each is not msgspec.UNSET}
     if isinstance(value, Mapping):
         return {key: _plain(each, check_cancelled) for key, each in value.items()}
     if isinstance(value, Iterator | range):
@@ -79,8 +85,15 @@ def _plain(value: Any, check_cancelled: Callable[[], None]) -> Any:
 
 
 def _as_text(value: Any, check_cancelled: Callable[[], None]) -> str:
+    failures: list[Exception] = []
+
     def unknown(part: Any) -> Any:
-        return str(part) if (plain := _plain(part, check_cancelled)) is part else plain
+        try:
+            plain = _plain(part, check_cancelled)
+        except Exception as error:  # the tool's own, which is not to be taken for the encoder's
+            failures.append(error)
+            raise
+        return str(part) if plain is part else plain
 
     if isinstance(value, str):
         return str.__str__(value)  # an enum's value, and not its name
@@ -92,8 +105,9 @@ def _as_text(value: Any, check_cancelled: Callable[[], None]) -> str:
         return json.dumps(
             msgspec.to_builtins(value, enc_hook=unknown), ensure_ascii=False, separators=(",", ":")
         )
-    except (TypeError, ValueError, RecursionError):
-        pass
+    except Exception:
+        if failures and not isinstance(failures[0], RecursionError):
+            raise
     try:
         return str(value)
     except Exception:

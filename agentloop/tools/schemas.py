@@ -1,4 +1,4 @@
-"""Join JSON Schemas, and put them in the form that providers accept."""
+"""Join JSON Schemas that were derived apart."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,19 +8,6 @@ Schema = dict[str, Any]
 _DEFINITIONS = "#/$defs/"
 _HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "propertyNames", "anyOf", "oneOf", "allOf")
 _HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-_JSON_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
-
-
-def json_type(value: object) -> str:
-    return _JSON_TYPES.get(type(value), "object")
 
 
 def _nodes(schema: Any) -> Iterator[Schema]:
@@ -56,7 +43,7 @@ def adopt(root: Schema, schema: Schema) -> Schema:
 
 
 def inline_root(schema: Schema) -> Schema:
-    """Providers want the root's own `type` and `properties`, and not a reference to them."""
+    """Give the root its own `type` and `properties`, in place of a reference to them."""
     if (reference := schema.pop("$ref", None)) is None:
         return schema
     definitions, name = schema.pop("$defs"), reference.removeprefix(_DEFINITIONS)
@@ -64,19 +51,3 @@ def inline_root(schema: Schema) -> Schema:
     if not any(node.get("$ref") == reference for node in _nodes(list(definitions.values()))):
         del definitions[name]
     return {**root, **schema, **({"$defs": definitions} if definitions else {})}
-
-
-def spell_out(schema: Schema) -> Schema:
-    """Add what JSON Schema implies, and some servers refuse to go without. What fits stays the same."""
-    for node in _nodes(schema):
-        choices = [node["const"]] if "const" in node else node.get("enum")
-        if isinstance(choices, list) and choices and "type" not in node:
-            kinds = sorted(set(map(json_type, choices)))
-            if len(kinds) == 1:
-                node["type"] = kinds[0]
-            else:
-                node.setdefault("anyOf", [{"type": kind} for kind in kinds])
-        closed_tuple = node.get("items") is False and "maxItems" in node
-        if "array" in str(node.get("type")) and ("items" not in node or closed_tuple):
-            node["items"] = {}
-    return schema

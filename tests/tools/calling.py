@@ -7,7 +7,7 @@ async def results_of(tools, *calls, deps=None, **keys):
     """What the model is sent for each `(name, arguments)` of one reply."""
     reply = {"tool_calls": [{"name": name, "arguments": arguments} for name, arguments in calls], **keys}
     async with scripted_session([reply, DONE], tools=tools) as session:
-        assert (await session.prompt("Go", **({"deps": deps} if deps else {}))).outcome == "answered"
+        assert (await session.prompt("Go", deps=deps)).outcome == "answered"
         return [message for message in session.record.context() if message.role == "toolResult"]
 
 

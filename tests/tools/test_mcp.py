@@ -161,7 +161,6 @@ async def test_every_page_is_read_and_each_mended_name_reaches_its_own_tool(last
 async def test_options_reach_every_tool_and_a_server_may_have_none():
     async with agentloop.mcp_tools(paged(["a"]), prefix="shop_", needs_approval=True) as [made]:
         assert (made.spec.name, made.needs_approval, made.timeout) == ("shop_a", True, 120)
-        assert made.spec.parameters == {"type": "object", "properties": {}}
     async with agentloop.mcp_tools(Server("empty")) as tools:
         assert tools == []
 

@@ -261,25 +261,10 @@ async def test_coercion_never_guesses(sent):
     assert "Expected `int`" in (await call(taking(int), value=sent)).text
 
 
-def test_schemas_spell_out_what_some_servers_insist_on():
-    def work(
-        rows: list, pair: tuple[int, str], size: Size, either: Literal["a", 1], default: dict = {"enum": [1]}
-    ):  # noqa: B006
-        pass
-
-    schema = schema_of(work)
-    shown = schema["properties"]
-    assert (shown["rows"]["items"], shown["pair"]["items"], schema["$defs"]["Size"]["type"]) == (
-        {},
-        {},
-        "integer",
-    )
-    assert shown["either"]["anyOf"] == [{"type": "integer"}, {"type": "string"}]
-    assert shown["default"]["default"] == {"enum": [1]}
-
-
 GOOGLE = "Args:\n    query: What to\n        look for.\n    limit (int): How many.\n    context: Ours."
-NUMPY = "Parameters\n----------\nquery : str\n    What to\n    look for.\nlimit : int\n    How many.\ncontext\n    Ours."
+NUMPY = (
+    "Parameters\n----------\nquery : str\n  What to\n  look for.\nlimit : int\n  How many.\ncontext\n  Ours."
+)
 SPHINX = ":param query: What to\n    look for.\n:type query: str\n:param int limit: How many.\n:param context: Ours."
 
 

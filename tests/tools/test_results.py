@@ -8,6 +8,7 @@ from datetime import date
 from functools import wraps
 
 import anyio
+import attrs
 import pydantic
 import pytest
 from calling import call, results_of
@@ -33,6 +34,11 @@ class Page:
     rows: object
 
 
+@attrs.frozen
+class Shelf:
+    rows: object
+
+
 class Colour(str, enum.Enum):  # noqa: UP042
     RED = "red"
 
@@ -53,6 +59,7 @@ LOOP.append(LOOP)
         (Account(), ACCOUNT),
         ({"found": [Account()]}, f'{{"found":[{ACCOUNT}]}}'),
         (Page(Account()), f'{{"rows":{ACCOUNT}}}'),
+        (Shelf(Account()), f'{{"rows":{ACCOUNT}}}'),
         ([Login()], "[{}]"),
         (Page(Login()), '{"rows":{}}'),
         ({(1, 2): Account()}, "{(1, 2): {'opened': '2030-01-02'}}"),
@@ -113,7 +120,7 @@ def fails_midway():
 
 @pytest.mark.parametrize(
     "function",
-    [fails_midway, lambda: {"rows": fails_midway()}, lambda: Page(fails_midway()), lambda: next(iter([]))],
+    [fails_midway, lambda: {"rows": fails_midway()}, lambda: Shelf(fails_midway()), lambda: next(iter([]))],
 )
 async def test_a_late_failure_is_no_success(function):
     result = await call(function)

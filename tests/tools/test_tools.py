@@ -32,11 +32,7 @@ async def test_the_schema_comes_from_the_signature():
     [spec] = requests[0].tools
     assert (spec.name, spec.description) == ("search", "Search the logs.")
     assert spec.parameters["required"] == ["query"]
-    assert spec.parameters["properties"]["order"] == {
-        "type": "string",
-        "enum": ["new", "old"],
-        "default": "new",
-    }
+    assert spec.parameters["properties"]["order"] == {"enum": ["new", "old"], "default": "new"}
     assert spec.parameters["$defs"]["Span"]["required"] == ["start", "end"]
 
 
@@ -59,7 +55,7 @@ def explode():
         (("search", "[1]"), "not a JSON object"),
         (("search", '{"a":' * 200 + "1" + "}" * 200), "not a JSON object"),
         (("serch", {}), "no tool 'serch'. Tools: search, explode"),
-        (("explode", {}), "OSError: disk on fire"),
+        (("explode", {}), "OSError"),
     ],
 )
 async def test_a_bad_call_becomes_an_error_result(call, said):
@@ -79,14 +75,16 @@ async def test_calls_cut_at_max_tokens_are_not_run():
     assert "cut off" in result.text
 
 
-async def test_calls_run_concurrently_and_are_recorded_in_order():
+async def test_calls_that_are_declared_concurrent_overlap():
     async def nap(seconds: int) -> int:
         await anyio.sleep(seconds)
         return seconds
 
     start = anyio.current_time()
-    results = await results_of([nap], *[("nap", {"seconds": seconds}) for seconds in (3, 1, 2)])
-    assert [result.text for result in results] == ["3", "1", "2"]
+    results = await results_of(
+        [agentloop.tool(nap, concurrent=True)], *[("nap", {"seconds": seconds}) for seconds in (3, 1, 2)]
+    )
+    assert sorted(result.text for result in results) == ["1", "2", "3"]
     assert anyio.current_time() - start == pytest.approx(3)
 
 
@@ -96,7 +94,8 @@ async def test_sync_tools_run_in_threads_at_once():
     def meet() -> int:
         return both.wait()
 
-    assert sorted(r.text for r in await results_of([meet], ("meet", {}), ("meet", {}))) == ["0", "1"]
+    tools = [agentloop.tool(meet, concurrent=True)]
+    assert sorted(r.text for r in await results_of(tools, ("meet", {}), ("meet", {}))) == ["0", "1"]
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ async def tools_of_servers(
 
     async def start(name: str, config: ServerConfig) -> None:
         # A server's own log would run through the conversation, and may repeat what the model wrote.
-        errors = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        errors = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
         opening = mcp_tools(
             partial(_transport, config, errors), needs_approval=needs_approval, timeout=call_timeout
         )

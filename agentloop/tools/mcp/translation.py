@@ -13,7 +13,6 @@ from actors.protocol import Tool
 from agentloop.tools import Options, tool
 from agentloop.tools.coercion import coerced
 from agentloop.tools.mcp.names import mended_names
-from agentloop.tools.schemas import spell_out
 
 Call = Callable[[str, dict[str, Any]], Awaitable[types.CallToolResult]]
 
@@ -48,7 +47,7 @@ def _content(result: types.CallToolResult) -> Content:
 
 
 def _tool(listed: types.Tool, name: str, call: Call) -> Tool:
-    schema = spell_out({"type": "object", "properties": {}} | listed.input_schema)
+    schema = listed.input_schema
 
     async def run(arguments: Mapping[str, Any]) -> Content:
         result = await call(listed.name, coerced(dict(arguments), schema))
