@@ -10,6 +10,7 @@ exported unless text was asked for.
 """
 
 import time
+from asyncio import CancelledError
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -47,6 +48,8 @@ class Telemetry:
         self._chat: Span | None = None
         self._calls: dict[str, Span] = {}
         self._awaiting_first_chunk_since: float | None = None
+        # Operations whose caller was cancelled. Their last events may come once the next has begun.
+        self._abandoned = 0
 
     @contextmanager
     def prompt(self, text: str | None) -> Iterator[None]:
@@ -75,6 +78,7 @@ class Telemetry:
                 yield is_root
         except BaseException as error:
             self._fail(span, type(error).__name__, str(error))
+            self._abandoned += isinstance(error, CancelledError)
             raise
         finally:
             if is_root:
@@ -106,6 +110,7 @@ class Telemetry:
         self._innermost().add_event(name, given | {"agentloop.error": error} if self._with_text else given)
 
     def request_started(self, provider: str, request: Request) -> None:
+        self._abandoned = 0  # an aborted operation starts nothing
         given = attributes.of_request(provider, request)
         self._chat = span = self._start(f"chat {request.model}", given, SpanKind.CLIENT)
         self._awaiting_first_chunk_since = time.monotonic()
@@ -132,7 +137,7 @@ class Telemetry:
         self._tool_names.add(name := tool.spec.name)
 
         async def run(arguments: Mapping[str, Any]) -> Content:
-            call_id = current_call.get().call_id
+            self._abandoned, call_id = 0, current_call.get().call_id
             self._calls[call_id] = span = self._start_call(name, call_id)
             with _current(span):
                 return await tool.run(arguments)
@@ -175,6 +180,10 @@ class Telemetry:
 
     def on_event(self, event: events.Event) -> None:
         match event:
+            case events.AgentSettled() | events.CompactionEnd(reason="manual") if self._abandoned:
+                self._abandoned -= 1
+            case _ if self._abandoned:
+                pass
             case events.MessageUpdate():
                 if self._chat and (since := self._awaiting_first_chunk_since) is not None:
                     self._chat.set_attribute("gen_ai.response.time_to_first_chunk", time.monotonic() - since)

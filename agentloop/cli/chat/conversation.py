@@ -39,25 +39,29 @@ class Conversation:
         """Gives the exit status."""
         if resume or (self._session.unfinished and self._offer_to_resume(prompt)):
             self._resume()
-        if resume and self._outcomes[-1] not in ("answered", "truncated"):
-            pass  # a new prompt would end the one that was to be finished
-        elif prompt is not None:
-            self._finish(partial(self._session.prompt, prompt))
-        elif not resume or self._keyboard.is_interactive:
+        # A new prompt would end the one that was to be finished.
+        goes_on = not (resume and self._session.unfinished)
+        if goes_on and prompt is None:
             self._converse()
-            return int(any(outcome in ("failed", "paused") for outcome in self._outcomes))
-        last = self._outcomes[-1]
-        return INTERRUPTED if last == "aborted" else int(last in ("failed", "paused"))
+        else:
+            if goes_on and prompt is not None:
+                self._finish(partial(self._session.prompt, prompt))
+            if self._outcomes[-1] == "aborted":
+                return INTERRUPTED
+        return int(any(outcome in ("failed", "paused") for outcome in self._outcomes))
 
     def _converse(self) -> None:
+        interactive = self._keyboard.is_interactive
         for line in self._keyboard.prompts():
-            if line.strip() != RESUME_COMMAND or not self._keyboard.is_interactive:
-                self._finish(partial(self._session.prompt, line))
-                continue
             try:
-                self._resume()
+                if interactive and line.strip() == RESUME_COMMAND:
+                    self._resume()
+                else:
+                    self._finish(partial(self._session.prompt, line))
             except UsageError as error:
                 complain(error)
+            if interactive and self._session.unfinished:
+                self._screen.note(f"{RESUME_COMMAND} takes it up again")
 
     def _offer_to_resume(self, prompt: str | None) -> bool:
         if prompt is None and self._keyboard.can_ask:
@@ -90,8 +94,6 @@ class Conversation:
             usage += result.usage
         self._screen.finish(result, usage)
         self._outcomes.append(result.outcome)
-        if self._keyboard.is_interactive and self._session.unfinished:
-            self._screen.note(f"in a conversation, {RESUME_COMMAND} takes it up again")
 
     def _take(self, step: Step) -> PromptResult:
         with on_interrupt(partial(self._loop.call_soon_threadsafe, self._session.abort)):

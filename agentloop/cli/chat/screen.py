@@ -36,7 +36,7 @@ class Screen:
             self.note(one_line(call_in_full(event.call), 200))
         elif isinstance(event, ToolExecutionEnd):
             verb = "failed" if event.result.is_error else "returned"
-            self.note(f"{one_line(event.call.name)} {verb}: {gist(event.result, 200)}")
+            self.note(f"{one_line(event.call.name)} {verb}: {gist(event.result.content, 200)}")
         elif line := recovery_line(event):
             self.note(line)
 
