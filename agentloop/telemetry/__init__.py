@@ -158,7 +158,7 @@ class Telemetry:
         if event.exception is not None:
             self._fail(span, type(event.exception).__name__, result.text)
         elif result.is_error:
-            self._fail(span, "interrupted" if ran else "not_run", result.text)
+            self._fail(span, "aborted" if ran else "not_run", result.text)
         span.end()
 
     def _end_compaction(self, reason: str, result: CompactionResult) -> None:

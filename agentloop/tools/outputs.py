@@ -40,6 +40,8 @@ def _build(annotation: Any) -> Output:
         schema["properties"] = {WRAPPER_KEY: adopt(schema, own)}
 
     def parse(text: str) -> Any:
+        if annotation is str and f'"{WRAPPER_KEY}"' not in text:
+            return text
         value = _json_in(text.removeprefix("\ufeff"))
         # A model that was not held to the schema may give the value bare.
         if wrapped and not (isinstance(value, dict) and value.keys() == {WRAPPER_KEY}):

@@ -19,7 +19,7 @@ class Terminal:
         """Gives what was shown up to `text`."""
         shown = b""
         while text.encode() not in shown:
-            assert select.select([self.screen], [], [], 90)[0], shown
+            assert select.select([self.screen], [], [], 60)[0], shown
             shown += os.read(self.screen, 1)
         return shown.decode()
 

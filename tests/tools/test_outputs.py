@@ -70,6 +70,7 @@ async def test_a_code_block_is_read_with_no_second_request(text):
 
 async def test_a_wrapped_value_may_come_bare():
     assert (await answered(list[int], "[1, 2]"))[0].output == [1, 2]
+    assert (await answered(str, "Fine."))[0].output == "Fine."
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from actors.domain.conversation.messages import NO_USAGE, ToolCall, Usage
 from actors.domain.events import Event, MessageUpdate, ToolExecutionEnd, ToolExecutionStart
 from actors.domain.results import PromptResult
 from agentloop.cli import complain
-from agentloop.views.narration import explanation, gist, recovery_line, usage_line
+from agentloop.views.narration import explanation, recovery_line, usage_line
 from agentloop.views.terminal import inert, one_line
 
 
@@ -36,7 +36,7 @@ class Screen:
             self.note(one_line(call_in_full(event.call), 200))
         elif isinstance(event, ToolExecutionEnd):
             verb = "failed" if event.result.is_error else "returned"
-            self.note(f"{one_line(event.call.name)} {verb}: {gist(event.result.content, 200)}")
+            self.note(f"{one_line(event.call.name)} {verb}: {one_line(event.result.text, 200)}")
         elif line := recovery_line(event):
             self.note(line)
 
