@@ -1,5 +1,6 @@
 """Make tools of plain typed functions.
 
+functions.py    runs a function as a tool
 callables.py    what a function takes, under its partials and decorators
 parameters.py   the schema that the model sees, and the check of its arguments
 results.py      what the model is sent of a returned value
@@ -8,31 +9,18 @@ mcp/            the tools of an MCP server
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any, TypedDict, Unpack, overload
 
-import anyio.from_thread
-import anyio.to_thread
-from anyio.lowlevel import RunVar
 from attrs import evolve
 
-from actors.domain.conversation.messages import Content
 from actors.domain.errors import name_of
-from actors.domain.requests import ToolSpec
 from actors.protocol import Tool
-from agentloop.tools.callables import is_async, unwrap
-from agentloop.tools.parameters import parameters_of
-from agentloop.tools.results import content_of, is_deferred, settled
 
 # What OpenAI and Anthropic both accept.
 MAX_NAME_LENGTH = 64
 TOOL_NAME = rf"\A[A-Za-z0-9_-]{{1,{MAX_NAME_LENGTH}}}\Z"
-
-# Sync tools do not share anyio's 40 threads: slow calls in a few dozen sessions would hold up all the
-# others, and the host's own work. This is one thread for each session of a large server.
-MAX_THREADS = 1000
-_threads: RunVar[anyio.CapacityLimiter] = RunVar("agentloop_tool_threads")
 
 Function = Callable[..., Any]
 
@@ -45,32 +33,12 @@ class Options(TypedDict, total=False):
     timeout: float | None
 
 
-def _thread_limiter() -> anyio.CapacityLimiter:
-    if (limiter := _threads.get(None)) is None:
-        _threads.set(limiter := anyio.CapacityLimiter(MAX_THREADS))
-    return limiter
+@cache
+def _maker() -> Callable[[Function], Tool]:
+    """A program with no tools does not pay for the import."""
+    from agentloop.tools.functions import tool_of
 
-
-def _from_function(function: Function) -> Tool:
-    target = unwrap(function)
-    parameters = parameters_of(target)
-
-    async def run_async(arguments: Mapping[str, Any]) -> Content:
-        return content_of(await settled(function(**parameters.bind(arguments))))
-
-    def in_thread(keywords: dict[str, Any]) -> Any:
-        # A generator's body, like the function's, may block.
-        value = function(**keywords)
-        return value if is_deferred(value) else content_of(value, anyio.from_thread.check_cancelled)
-
-    async def run_sync(arguments: Mapping[str, Any]) -> Content:
-        value = await anyio.to_thread.run_sync(
-            in_thread, parameters.bind(arguments), abandon_on_cancel=True, limiter=_thread_limiter()
-        )
-        return content_of(await settled(value)) if is_deferred(value) else value
-
-    spec = ToolSpec(target.name, parameters.description, parameters.schema)
-    return Tool(spec, run_async if is_async(function) else run_sync)
+    return tool_of
 
 
 def _check(made: Tool) -> None:
@@ -97,12 +65,12 @@ def tool(function: Tool | Function | None = None, **options: Unpack[Options]) ->
     `needs_approval`: the prompt pauses before the call.
     `timeout`: seconds after which the call is cancelled.
     """
-    if unknown := options.keys() - Options.__annotations__.keys():
+    if unknown := options and options.keys() - Options.__annotations__.keys():
         raise TypeError(f"tool() has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}")
     if function is None:
         return partial(tool, **options)
     try:
-        made = function if isinstance(function, Tool) else _from_function(function)
+        made = function if isinstance(function, Tool) else _maker()(function)
         if options:
             name = options.pop("name", None) or made.spec.name
             description = options.pop("description", None) or made.spec.description

@@ -8,10 +8,13 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, get_type_hints
 
 from actors.protocol import ToolContext
+
+# A proxy object may give a new `__wrapped__` for ever.
+_MAX_LAYERS = 100
 
 
 class Target(NamedTuple):
@@ -46,8 +49,12 @@ def _docstring(layer: Any) -> str | None:
 def unwrap(function: Callable[..., Any]) -> Target:
     if not callable(function):
         raise TypeError("it is not callable")
+    if type(function) is FunctionType and not function.__dict__:  # as most are
+        return Target(function, function.__name__, inspect.getdoc(function) or "", 0, frozenset())
     layers = [function]
-    while (inner := _inner(layers[-1])) is not None and inner not in layers:
+    while (inner := _inner(layers[-1])) is not None:
+        if len(layers) > _MAX_LAYERS:
+            raise TypeError("its wrappers never end")
         layers.append(inner)
     # A decorator that states its own signature has the last word on the parameters, but frees no binding.
     stated = [not inspect.ismethod(each) and hasattr(each, "__signature__") for each in layers]
@@ -74,10 +81,9 @@ def is_async(function: Any) -> bool:
     """Whether a call returns at once, with work for the event loop. A sync decorator may block."""
     while isinstance(function, partial):
         function = function.func
-    return any(
-        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
-        for each in (function, type(function).__call__)
-    )
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        return True
+    return inspect.isfunction(method := type(function).__call__) and is_async(method)
 
 
 def annotation_of(parameter: inspect.Parameter, function: Callable[..., Any]) -> Any:

@@ -29,28 +29,29 @@ class Parameters(NamedTuple):
     contexts: list[str]
     # Every name in the signature. Those that the model is not shown cannot come in through `**kwargs`.
     declared: frozenset[str]
+    # The commonest parameters, which have nothing to coerce.
+    strings: frozenset[str]
 
     def bind(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        shown = self.schema["properties"]
-        given = coerced(dict(arguments), self.schema)
-        extra = {name: given.pop(name) for name in arguments if name not in shown}
-        keywords: dict[str, Any] = {}
+        given, keywords = dict(arguments), {}
         try:
-            if unknown := [name for name in extra if self.extras is None or name in self.declared]:
-                raise Mismatch(
-                    f"unknown field `{unknown[0]:.100}`; the fields are: {', '.join(shown) or 'none'}"
-                )
-            for name, value in extra.items():
-                keywords[name] = self._extra(name, value)
+            if not self.strings.issuperset(given):
+                given = coerced(given, self.schema)
+                others = [name for name in given if name not in self.schema["properties"]]
+                keywords = {name: self._extra(name, given.pop(name)) for name in others}
             encoded = msgspec.json.encode(given)
             for validator in self.validators:
                 keywords |= validator.decode(encoded)
         except Mismatch as error:
             raise ToolError(f"Not run, because the arguments do not fit: {error}") from None
-        return keywords | {name: current_call.get() for name in self.contexts}
+        for name in self.contexts:
+            keywords[name] = current_call.get()
+        return keywords
 
     def _extra(self, name: str, value: Any) -> Any:
-        assert self.extras
+        if self.extras is None or name in self.declared:
+            known = ", ".join(self.schema["properties"]) or "none"
+            raise Mismatch(f"unknown field `{name:.100}`; the fields are: {known}")
         try:
             return self.extras.decode(msgspec.json.encode(value))
         except Mismatch as error:
@@ -138,7 +139,8 @@ def _read(target: Target) -> Parameters:
         if get_origin(fields.get(name)) is NotRequired and name in named:
             with suppress(TypeError):  # a sentinel or a model, which the function supplies all the same
                 shown["default"] = msgspec.to_builtins(named[name].default, str_keys=True)
-    return Parameters(description, schema, validators, extras, contexts, frozenset(named))
+    strings = frozenset(name for name, shown in schema["properties"].items() if shown.get("type") == "string")
+    return Parameters(description, schema, validators, extras, contexts, frozenset(named), strings)
 
 
 # Deriving a schema costs more than opening a session does.

@@ -40,9 +40,9 @@ def is_deferred(value: object) -> bool:
 
 async def settled(value: Any) -> Any:
     """The value once all that needs the event loop has run."""
-    while inspect.isawaitable(value):
+    while type(value) is not str and inspect.isawaitable(value):
         value = await value
-    if not isinstance(value, AsyncIterator):
+    if type(value) is str or not isinstance(value, AsyncIterator):
         return value
     gathered = _Gathered()
     try:

@@ -14,6 +14,8 @@ from agentloop.extras import needs_extra
 from agentloop.tools.annotations import Needs, description_in, fields_of, needs_of, parts_of
 from agentloop.tools.schemas import Schema, adopt, inline_root
 
+_FIELDS = "_Fields"
+
 
 class Mismatch(ValueError):
     """A value does not fit its type. The text names the field, for the model to read."""
@@ -95,13 +97,15 @@ def _describe_fields(annotation: Any, schema: Schema) -> None:
 
 def validator_for(annotation: Any, by_pydantic: bool) -> Validator:
     schema, decode = (_by_pydantic if by_pydantic else _by_msgspec)(annotation)
-    _describe_fields(annotation, schema)
-    return Validator(inline_root(schema), decode)
+    schema = inline_root(schema)
+    if "$defs" in schema or schema.get("title") != _FIELDS:  # else there is no class to look into
+        _describe_fields(annotation, schema)
+    return Validator(schema, decode)
 
 
 def fields_validator(fields: Mapping[str, Any], by_pydantic: bool) -> Validator:
     """For an object with these fields. It leaves out those that are absent or unknown."""
     make: Any = _pydantic().TypedDict if by_pydantic else TypedDict
-    made = validator_for(make("_Fields", dict(fields)), by_pydantic)
+    made = validator_for(make(_FIELDS, dict(fields)), by_pydantic)
     del made.schema["title"]
     return made

@@ -72,3 +72,10 @@ def test_a_missing_extra_gets_its_install_command(tmp_path):
 @pytest.mark.parametrize("url", ["127.0.0.1:8080", "http://127.0.0.1:99999", "http://"])
 def test_a_bad_base_url_is_refused_before_any_request(url, capsys):
     assert (main([*chat(url), "Hi"]), "--base-url" in capsys.readouterr().err) == (2, True)
+
+
+def test_a_database_keeps_the_conversation(tmp_path):
+    url = f"sqlite:///{tmp_path}/chats.db"
+    with agentloop.serve(scenario([DONE])) as server:
+        assert cli(*chat(server.url), "--record", url, "--key", "ann", "one").returncode == 0
+    assert texts(agentloop.read_record(agentloop.sql_record(url, "ann")).context()) == ["one", "Done."]

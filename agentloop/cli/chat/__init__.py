@@ -19,6 +19,7 @@ from agentloop.cli import UsageError, add_session_options, positive
 from agentloop.cli.chat.conversation import Conversation
 from agentloop.cli.outputs import trace_logger
 from agentloop.extras import needs_extra
+from agentloop.records import store_at
 from agentloop.tools.mcp import CALL_TIMEOUT
 
 _PROVIDERS = ("openai", "responses", "anthropic")
@@ -58,6 +59,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--resume", action="store_true", help="finish the record's unfinished prompt")
     add_session_options(parser)
+    parser.add_argument("--key", help="the record's key, when --record is a database's URL")
 
 
 def _check(arguments: Namespace) -> None:
@@ -65,8 +67,8 @@ def _check(arguments: Namespace) -> None:
         raise UsageError("a prompt or a --guard phrase is blank")
     if arguments.base_url is not None and not _is_url(arguments.base_url):
         raise UsageError("--base-url must be a URL such as http://127.0.0.1:8080/v1")
-    if arguments.resume and arguments.record is None:
-        raise UsageError("--resume needs the --record that holds the unfinished prompt")
+    if (arguments.resume or arguments.key is not None) and arguments.record is None:
+        raise UsageError("--resume and --key need a --record")
 
 
 def main(arguments: Namespace) -> int:
@@ -91,7 +93,7 @@ def main(arguments: Namespace) -> int:
             system=arguments.system,
             tools=tools,
             on_message_end=map(agentloop.overflow_guard, arguments.guard),
-            record=arguments.record,
+            record=None if arguments.record is None else store_at(arguments.record, arguments.key),
             log=trace_logger(arguments.log),
             log_text=arguments.log_text,
         )

@@ -1,0 +1,53 @@
+"""Run a function as a tool: an async one on the event loop, and a sync one in a thread."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import anyio.to_thread
+from anyio.lowlevel import RunVar
+
+from actors.domain.conversation.messages import Content
+from actors.domain.requests import ToolSpec
+from actors.protocol import Tool
+from agentloop.tools.callables import is_async, unwrap
+from agentloop.tools.parameters import parameters_of
+from agentloop.tools.results import content_of, is_deferred, settled
+
+# Sync tools do not share anyio's 40 threads: slow calls in a few dozen sessions would hold up all the
+# others, and the host's own work. This is one thread for each session of a large server.
+MAX_THREADS = 1000
+_threads: RunVar[anyio.CapacityLimiter] = RunVar("agentloop_tool_threads")
+
+
+def _thread_limiter() -> anyio.CapacityLimiter:
+    if (limiter := _threads.get(None)) is None:
+        _threads.set(limiter := anyio.CapacityLimiter(MAX_THREADS))
+    return limiter
+
+
+def _check_cancelled() -> None:
+    from anyio.from_thread import check_cancelled  # slow to import, and needed only for an iterator
+
+    check_cancelled()
+
+
+def tool_of(function: Callable[..., Any]) -> Tool:
+    target = unwrap(function)
+    parameters = parameters_of(target)
+
+    async def run_async(arguments: Mapping[str, Any]) -> Content:
+        return content_of(await settled(function(**parameters.bind(arguments))))
+
+    def in_thread(keywords: dict[str, Any]) -> Any:
+        # A generator's body, like the function's, may block.
+        value = function(**keywords)
+        return value if is_deferred(value) else content_of(value, _check_cancelled)
+
+    async def run_sync(arguments: Mapping[str, Any]) -> Content:
+        value = await anyio.to_thread.run_sync(
+            in_thread, parameters.bind(arguments), abandon_on_cancel=True, limiter=_thread_limiter()
+        )
+        return content_of(await settled(value)) if is_deferred(value) else value
+
+    spec = ToolSpec(target.name, parameters.description, parameters.schema)
+    return Tool(spec, run_async if is_async(function) else run_sync)
