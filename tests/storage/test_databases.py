@@ -77,6 +77,7 @@ def test_reading_creates_nothing(fresh, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)  # test_crashes.py starts on a new SQLite
 def test_eight_processes_create_the_tables_at_once(fresh):
     with ExitStack() as stack:
         workers = [

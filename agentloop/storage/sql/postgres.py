@@ -52,6 +52,8 @@ _SETTINGS = "; ".join(
         "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
     ]
 )
+# A server that is full or restarting. libpq gives no error code for a refused connection.
+_SOON_READY = re.compile("too many|slots are reserved|the database system is")
 _CREATION_LOCK = int.from_bytes(b"agentloo")
 # One statement is one round trip, and a worker that freezes in it keeps no row locked.
 _INSERT = f"""
@@ -158,8 +160,7 @@ class Postgres(Database):
         try:
             connection = Connection.connect(autocommit=True, **self._parameters)
         except psycopg.Error as error:
-            # A full server is worth waiting for: one of our own connections may be about to come free.
-            kind = Interrupted if re.search("too many|slots are reserved", str(error)) else Unreachable
+            kind = Interrupted if _SOON_READY.search(str(error)) else Unreachable
             raise kind(f"{self.name} cannot be reached: {_cause(error)}") from None
         _connections.add(connection)
         with self._failures(connection):
