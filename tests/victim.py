@@ -45,11 +45,8 @@ def session_on(record):
 async def talk(place, key, tag):
     """Finish what the last one left, and go on until killed."""
     async with session_on(store_at(place, key or None)) as session:
-        try:
-            await session.resume()
-        except agentloop.SessionError:
-            say("finished nothing")
-        say("open now")
+        if session.unfinished:
+            assert (await session.resume()).outcome == "answered"
         for number in range(10_000):
             result = await session.prompt(f"{tag}-{number}")
             say(f"{result.outcome} {session.record.leaf_id}")

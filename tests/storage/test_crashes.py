@@ -31,19 +31,20 @@ def assert_kept(heard, records):
     assert set(heard["ran"]) <= {call.arguments["job"] for call in calls}
     assert len(heard["ran"]) == len(set(heard["ran"]))
     assert set(heard["answered"]) <= set(entries)
-    assert set(heard) <= {"asked", "ran", "answered", "open", "finished", "refused"}
+    assert set(heard) <= {"asked", "ran", "answered", "refused"}
 
 
 def test_a_kill_loses_nothing_that_was_acknowledged_and_no_call_runs_twice(place):
     rng, heard = random.Random(5), defaultdict(list)
     for kill in range(KILLS):
         with worker("talk", *place.arguments, kill) as victim:
-            note(heard, iter(victim.stdout.readline, "open now\n"))
+            answered = len(heard["answered"])
+            while len(heard["answered"]) == answered:
+                note(heard, [victim.stdout.readline()])
             time.sleep(rng.uniform(0, 0.1))
             victim.kill()
             note(heard, victim.stdout)
         assert_kept(heard, {"": place.store().read()})
-    assert heard["answered"]
 
 
 def test_eight_processes_contend_for_three_conversations(place):
