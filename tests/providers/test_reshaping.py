@@ -365,6 +365,15 @@ async def test_a_history_of_calls_goes_on_without_tools(tmp_path):
             assert bool(server.bodies[-1].calls) == bool(tools)
 
 
+async def test_a_summary_request_is_reshaped_too():
+    with picky(lambda body: body.is_summary and "system" in body.roles and DEMANDS["system"][1]) as server:
+        async with session_on(server.chat(), system="Be brief.") as session:
+            for _ in range(6):
+                await session.prompt("word " * 800)
+            assert (await session.compact()).outcome == "compacted"
+    assert ["system" in body.roles for body in server.bodies if body.is_summary] == [True, False]
+
+
 async def test_a_user_may_follow_a_result():
     words = "Unexpected role 'user' after role 'tool'"
     with picky(lambda body: follows(body, "tool", "user") and words, [chat(None, call())]) as server:

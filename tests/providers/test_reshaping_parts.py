@@ -56,6 +56,13 @@ async def test_a_prompts_own_image_fails_that_prompt_each_time_and_no_other(word
     assert server.bodies[-1].text.count("Door 7391.") == 2
 
 
+async def test_a_steer_does_not_make_the_prompts_own_image_an_old_one():
+    with picky(holding(png("Broken").data, BAD_IMAGE)) as server:
+        async with session_on(server.chat()) as session:
+            session.steer("Hurry.")
+            assert (await session.prompt("Look.", images=[png("Broken")])).outcome == "failed"
+
+
 async def test_each_image_that_the_server_points_to_is_replaced_and_no_other():
     def refuses(body):
         wide = [at for at, block in body.blocks("image") if "Wide" in block["source"]["data"]]

@@ -13,6 +13,8 @@ from actors.domain.recovery.reshaping import changes, reshaped
 from actors.domain.requests import Messages, Request, ToolSpec
 from actors.domain.shape import Shape
 from agentloop import AssistantMessage, Image, Text, Thinking, ToolCall
+from agentloop.wire import CODECS
+from agentloop.wire.requests import encode_request
 
 LOSSY = {changes.NO_TEXT_BESIDE_CALLS, changes.NO_FIELD}
 KEEPING_WORDS = [it for name, it in vars(changes).items() if name.isupper() and type(it) is str and "-" in it]
@@ -127,3 +129,24 @@ def test_a_schema_that_is_itself_malformed_raises_nothing(odd):
 def test_a_damaged_shape_in_a_record_is_read_as_far_as_it_goes():
     damaged = {"changes": ["no-stream", 3], "maxTokens": "many", "hidden": 7}
     assert Shape.from_json(damaged) == Shape(frozenset({"no-stream"}))
+
+
+def test_only_a_summary_request_goes_without_its_tools():
+    messages, _ = conversation(random.Random(3))
+    reply = request_of(messages, changes.SUMMARY_WITHOUT_TOOLS, changes.NO_CALLS_WITHOUT_TOOLS)
+    assert reshaped(reply) == reply
+    summary = reshaped(evolve(reply, purpose="summary"))
+    assert not summary.tools
+    assert "toolResult" in {m.role for m in messages} - {m.role for m in summary.messages}
+
+
+def test_the_settled_prefix_ends_at_the_same_message_when_others_are_merged():
+    users = [UserMessage((Text(word),)) for word in "abc"]
+    messages = [*users[:2], AssistantMessage((Text("OK"),)), users[2]]
+    sent = reshaped(evolve(request_of(messages, changes.MERGE_ROLES), settled=3))
+    assert sent.messages[sent.settled - 1] is messages[2]
+
+
+def test_text_that_came_as_parts_can_go_as_a_string():
+    request = request_of([UserMessage((Text("Hi", {"chat": {}}),))], changes.PLAIN_CONTENT)
+    assert encode_request(CODECS["chat"], reshaped(request))["messages"][-1]["content"] == "Hi"
