@@ -38,7 +38,9 @@ def examine(
     if reply.stop_reason == "error":
         return reply, _borne_out(judge_error(reply), estimator.size(weight), estimator.window)
     if limit := _silent_limit(reply.usage.prompt_tokens, request, weight, estimator):
-        error = f"{MARKER}: the server dropped input in silence. Its maximum context length is {limit} tokens."
+        error = (
+            f"{MARKER}: the server dropped input in silence. Its maximum context length is {limit} tokens."
+        )
         reply = evolve(reply, stop_reason="error", error_message=error)
         return reply, judge_error(reply)
     if reply.stop_reason == "length" and _window_ended(

@@ -97,8 +97,8 @@ def step(state: Recovery, attempt: Attempt, rules: Rules) -> tuple[Recovery, Act
     if verdict.kind == "transient" or verdict.rule == LONG_WAIT:  # how long is too long is the user's choice
         return _after_transient(state, attempt, verdict, rules)
     failure = advice.hopeless(attempt.reply, verdict)
-    if verdict.fault == "unavailable":
-        return _give_up(state, failure, rules)
+    if verdict.fault == "unavailable":  # a firewall that blocks one old message looks like a denied key
+        return _reshape(state, attempt, verdict, failure) or _give_up(state, failure, rules)
     return _reshape(state, attempt, verdict, failure) or (state, Stop(state.first_refusal or failure))
 
 
