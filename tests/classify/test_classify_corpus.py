@@ -1,4 +1,4 @@
-"""Real errors get their labelled verdicts, and the rules hold no phrase that none of them needs."""
+"""The stored errors get their labelled verdicts, and the rules hold no phrase that none of them needs."""
 
 import json
 from pathlib import Path

@@ -2,9 +2,9 @@
 
 import pytest
 
-from actors.domain.classify import classify_text, guard_phrase
+from actors.domain.classify import classify_text, guard_phrase, report_of
 from actors.domain.classify.echoes import without_echoes
-from actors.domain.classify.reading import phrases
+from actors.domain.classify.reading import phrases, read
 from agentloop import classify
 
 
@@ -118,6 +118,39 @@ def test_the_role_of_a_figure(status, text, limit, requested):
 )
 def test_what_is_an_echo(text, kept):
     assert without_echoes(text) == kept
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (r"\u8FC7 a\nB c\'d", "过 a | b c d"),
+        ("it goes \r\nOn", "it goes on"),
+        ("a <400> b", "a status 400 | b"),
+        ("a <503> b", "a status 503 | b"),
+        ("see https://host/billing or /v1/messages now", "see https or now"),
+        ("gpt-4 doesn’t \ud83d", "gpt x4 doesn t"),
+        ("<a>1<2", "a > 1 < 2"),
+        ("Oh <html>" + "<h1>Aa</h1>" * 6, "oh aa | aa | aa | aa | aa"),
+        ("a " * 1000 + "<html>b", "a " * 1000 + "< html > b"),
+        ("<html><h1>Soon</h1>" + " " * 100_000 + "<h1>Late</h1>", "soon"),
+    ],
+    ids=range(10),
+)
+def test_the_words_that_are_read(text, words):
+    assert read(text, None).words == f" {words} "
+
+
+@pytest.mark.parametrize(
+    ("date", "now", "wait"),
+    [
+        ("Thu, 01 Jan 1970 00:01:00 GMT", 15, 45),
+        ("Thu, 01 Jan 1970 00:01:00 GMT", 99, 0),
+        ("Thu, 01 Jan 99999 00:01:00 GMT", 0, None),
+        (f"Thu, 01 Jan {10**20} 00:01:00 GMT", 0, None),
+    ],
+)
+def test_a_date_to_retry_at_is_read_against_the_clock(date, now, wait):
+    assert report_of("", 429, {"retry-after": date}, now).retry_after == wait
 
 
 def test_every_verdict_has_its_reason_and_its_wait():

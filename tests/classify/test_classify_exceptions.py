@@ -156,6 +156,7 @@ def test_the_text_is_bounded(error):
 
 def test_what_the_caller_states_outweighs_the_exception():
     assert report_of(limited(), 503, {"retry-after": "3"}, 0)[1:3] == (503, 3)
+    assert report_of(limited(), None, {"server": "x"}, 0).retry_after == 20
     assert [report_of("", status, None, 0).status for status in (299, 300, 599, 600)] == [
         None,
         300,

@@ -11,12 +11,15 @@ SMALLEST_SIZE = 100
 
 _SIZE = re.compile(r"(?:(?<![a-z\d-])|(?<= is))(\d{3,12}|\d{1,4}k)(?:(?![a-z\d])|(?=tokens))")
 _LIMIT_CUES = phrases("""
-    max*, limit*, context*, n ctx*, supports, range*, cache allocated, than, exceed*, 上限""")
-_LIMIT_SUFFIXES = phrases("maximum")
+    max*, limit*, context*, n ctx*, supports, range*, cache allocated, than, exceed*, 上限, at most, up to,
+    allowed, capacity, window, <, 最大, 限制, 最多, 超过""")
+_LIMIT_SUFFIXES = phrases("""
+    maximum, max, limit, token limit*, tokens limit*, token context*, tokens of context""")
 # Without one of these a figure may be in characters, or be an error's number.
 _IN_TOKENS = phrases("""
     token*, prompt length, input length, current length, context length, context window is*, n ctx,
-    model max length""")
+    model max length, the max length, context size, context window of, context limit, model len*, seq len*,
+    上下文""")
 _NOT_A_SIZE = (" code ", " status ", " http ", " error ", " by ", " at least ", " length exceeded ")
 _OTHER_UNITS = phrases("char*")
 _COMPARED = (" > ", " out of ", " than max tokens ", " exceeds max tokens ", " limit allowed ")

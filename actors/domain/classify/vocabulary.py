@@ -6,65 +6,78 @@ from actors.domain.classify.reading import phrases
 OVERFLOW_CODES = phrases("""
     context length exceeded, context window exceeded, exceed context size, context overflow,
     context window overflow, prompt too long, input too long, tokens limit reached, kv slot,
-    context shift is disabled""")
+    context shift is disabled, input length error""")
 NO_CREDIT_CODES = phrases("""
     insufficient quota, insufficient user quota, billing hard limit, billing not active""")
 
 # What is said to be too large.
-WINDOW = phrases("context*, n ctx, 上下文")
+WINDOW = phrases("""
+    context*, n ctx, 上下文, num ctx, model len*, seq len*, sequence len*, token window, kv cache""")
 CONVERSATION = phrases("""
     prompt*, input*, message*, conversation*, history, text, tokens in request, 输入, 对话, 提示词, 消息,
-    content*""")
+    content*, chat is, query, 文本, 内容, 历史""")
 WHOLE_REQUEST = phrases("""
-    request too, request is too, request size, request exceed*, payload, request body, entity, 请求体""")
+    request too, request is too, request size, request exceed*, payload, request body, entity, 请求体,
+    request was too, request length, body is too, body exceed*""")
 TOKENS = phrases("token*")
 OUTPUT_CAP = phrases("""
-    max tokens, max new tokens, output token*, maximum tokens you, the response hit, max completion tokens""")
-ONE_FIELD = phrases("name, id, array, file, audio, schema, header*, grammar, 图片, tool*, image*, jwt")
-MEDIA = phrases("images, image s")
-ADDED = phrases("and, +")
+    max tokens, max new tokens, output token*, maximum tokens you, the response hit, max completion tokens,
+    completion token*, max gen*, num predict, budget tokens, maximum output, output length, output limit,
+    输出""")
+ONE_FIELD = phrases("""
+    name, id, file, audio, schema, header*, grammar, 图片, tool*, image*, jwt, function, description, pdf,
+    video, enum, url, uri, metadata, stop, cache control, cache key, items, properties, pages, dimension*,
+    signature, bearer, access token, 文件, 工具, array""")
+MEDIA = phrases("images, image s, media, documents, attachments")
+ADDED = phrases("and, +, plus, sum")
 
 # That it is too large.
 EXCESS = phrases("""
-    too long, too large, too big, too many, too much, exceed*, overflow*, longer than, greater than, fit,
+    too long, too large, too big, too many, too much, exceed*, overflow*, longer than, greater than,
     beyond, is full, out of room, more than max*, outside the range, reduce, shorten, 压缩, 过长, 太长,
-    超长, 过大, 超过, 超出, larger than""")
-BOUND = phrases("max*, limit*, at most, only, range of, 上限, than")
-REACHED = phrases("reach*, hit, 达到")
-SIZE_NOUNS = phrases("token*, length, context, 长度, char*")
+    超长, 过大, 超过, 超出, larger than, bigger than, not fit, t fit, cannot fit, over the, surpass*,
+    above max*, above the, oversize*, 太大, 过多, 太多, 超限""")
+BOUND = phrases("""
+    max*, limit*, at most, range of, 上限, than, up to, must be, allowed, supports, >, 最大, 限制, 最多""")
+REACHED = phrases("reach*, hit, 达到, 已达")
+SIZE_NOUNS = phrases("token*, length, context, 长度, char*, size, byte*")
 MEASURE = phrases("token*, len*, long*, large*, size, window, limit*, 长, 大, 限")
-BYTES = phrases("byte*, payload, entity, body size")
+BYTES = phrases("byte*, payload, entity, body size, kb, mb")
 
 # Over what span.
-MINUTE = phrases("per min*, per sec*, rpm, qps, tpm")
-LONG_SPAN = phrases("per day, daily, tpd, today, 今日, 当日, 每周, 小时的, week*, month*")
-ALLOWANCE = phrases("limit*, quota*, too many, exceed*, allocation, 限, 额")
+MINUTE = phrases("per min*, per sec*, rpm, qps, tpm, tokens min*, requests min*, itpm, qpm, 每分钟, 每秒")
+LONG_SPAN = phrases("""
+    per day, daily, tpd, today, 今日, 当日, 小时的, week*, month*, rpd, for the day, tomorrow, 每日, 每天,
+    每月, 本月, 每周""")
+ALLOWANCE = phrases("limit*, quota*, too many, exceed*, 限, 额, allowance, used up")
 PACING = phrases("""
     rate limit*, rate exceeded, too many requests, throttl*, concurren*, parallel request*,
-    resource exhausted, too quickly, 限流, 流量限制, 频率, 频繁, 并发, 速率""")
+    resource exhausted, 限流, 流量限制, 频率, 频繁, 并发, 速率, ratelimit*, request rate, slow down,
+    too frequent*, 流量受限, too quickly""")
 NO_CREDIT = phrases("""
     credit*, balance, payment required, spend*, funds, budget has, budget exceeded, exceeded budget,
     crossed budget, quota is not enough, quota exhausted, free allocated, arrear*, has been paused, 余额,
-    充值, 额度, 套餐""")
+    额度, 套餐, recharge, top up, out of quota, renew*, free quota, overdue, paid account, 欠费, 充值""")
 # Said of spent accounts and of passing limits alike.
-PLAN = phrases("billing, usage limit*, subscription, free tier, free trial, extra usage")
-ACCOUNT = phrases("account, usage, quota")
+PLAN = phrases("usage limit*, subscription, free tier, free trial, extra usage, current quota, billing")
+ACCOUNT = phrases("account, usage, quota, plan, organization, team, you have exceeded, you ve")
 
 # Why it was refused.
 CONTENT = phrases("""
     content filter*, content polic*, content management, usage guidelines, flagged, inappropriate,
     exists risk, high risk, prohibited content, data inspection failed, safety system, prompt blocked,
-    response was blocked, blocked by policy, 敏感, 违规""")
+    response was blocked, blocked by policy, 敏感, 违规, usage polic*""")
 # These name a setting or a schema's rule as often as a policy.
 CONTENT_HINTS = phrases("safety, moderation, sensitive, guardrail*, violates")
 CLOSED_ACCOUNT = phrases("suspended, deactivated, locked, access was terminated")
 DENIED = phrases("""
     api key, unauthori*, authenticat*, forbidden, permission*, access denied, credential*, illegal header,
     not authorized, certificate, your region, user location, operation not allowed, 鉴权, 无权, 密钥,
-    has expired, token expired, no endpoints available""")
+    has expired, token expired, no endpoints available, apikey, expired token, key expired, your country""")
 MISSING = phrases("""
     not found, not exist, unknown model, invalid model, not a valid model, model identifier is invalid,
-    model names are, decommissioned, on demand throughput, more system memory, 不存在""")
+    model names are, decommissioned, on demand throughput, more system memory, 不存在, t exist,
+    no such model""")
 MODEL = phrases("model*, deployment*, 模型")
 # The parts of a request that a server may refuse, and the ways in which it does.
 REQUEST_PART = phrases("schema, image*, tool*, role*, stream*, param*, setting*")
@@ -80,23 +93,30 @@ GARBLED = phrases("""
 
 # Everything else.
 PASSING = phrases("""
-    overload*, service unavailable, temporar*, currently unavailable, capacity, busy, high traffic,
-    high demand, currently loading, loading model, not ready, bad gateway, no healthy, please wait,
-    try again later, unable to process your, 繁忙, 稍后""")
+    overload*, service unavailable, temporar*, currently unavailable, capacity, busy, high demand,
+    currently loading, loading model, not ready, bad gateway, no healthy, please wait, try again later,
+    unable to process your, 繁忙, 稍后, high volume, cooling down, workers available, high load,
+    heavy load, is loading, warming up, no slot*, try again soon, try again shortly, retry later,
+    at a time, 过载, 负载, 拥挤, high traffic""")
 CONNECTION = phrases("""
     connect*, disconnect*, network*, socket, econn*, etimedout, epipe, enotfound, eai again, broken pipe,
     timed out, timeout*, deadline, read error, eof, fetch failed, terminated, aborted, incomplete,
     not completed, premature*, stream ended, request ended, empty response, no response, invalid response,
-    error sending request, took too long, 超时, 网络, empty reply""")
+    error sending request, took too long, 超时, 网络, empty reply, time out, write error, protocol error,
+    stream closed, stream error, stream failed, stream stalled, stream was reset, without a result,
+    name resolution, no such host, unreachable, stream was closed""")
 INVALID = phrases("""
-    unsupported, not support*, must, invalid, bad request, unmarshal, deserializ*, 不支持, 参数""")
+    unsupported, not support*, must, invalid, bad request, unmarshal, deserializ*, 不支持, 参数,
+    t support*, not found, is required, validation, deprecated, not allowed, unrecognized, only allowed""")
 SERVER_FAULT = phrases("""
-    internal, server, unavailable, upstream, stream, provider returned error, unexpected error, went wrong,
-    retry, 内部错误, 服务异常, unknown error""")
+    internal, unavailable, upstream, provider returned error, unexpected error, went wrong, 内部错误,
+    服务异常, unknown error, server error, server had an error, server experienced, server encountered,
+    can retry, please retry, please try again, try your request again, 请重试, error event""")
 
 # A clause with one of these exceeds a time, a rate or a policy.
 NOT_ABOUT_SIZE = PACING + phrases("""
     timeout, deadline, seconds, queue*, should be greater, must be greater,
-    input should be less than or equal, nesting, took""")
+    input should be less than or equal, nesting, took, taking, timed out, max retries, attempts,
+    context cancel*, context cach*, projected memory, memory limit, safety, for too long, be at least""")
 # Beside one of these, "too many tokens" and "limit exceeded" are about a ration.
 RATIONED = PACING + NO_CREDIT + PLAN + ACCOUNT + PASSING
