@@ -18,7 +18,7 @@ from typing import Any
 from attrs import evolve
 
 from actors.domain import events
-from actors.domain.conversation.messages import AssistantMessage, Content, Text, UserMessage
+from actors.domain.conversation.messages import AssistantMessage, Content
 from actors.domain.recovery.verdicts import judge_error
 from actors.domain.requests import Request
 from actors.domain.results import CompactionResult, PromptResult
@@ -41,6 +41,7 @@ class Telemetry:
         self._common = {"gen_ai.conversation.id": session_id}
         self._model = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
         self._with_text = with_text
+        self._texts = attributes.RequestTexts()
         self._tool_names: set[str] = set()
         # The open spans. The actors' tasks lack the caller's context, so parents are given by hand.
         self._root: Span | None = None
@@ -56,7 +57,7 @@ class Telemetry:
         """`text` is None for a resumed prompt."""
         given = {"gen_ai.operation.name": "invoke_agent", **self._model, "agentloop.resumed": text is None}
         if self._with_text and text is not None:
-            given["gen_ai.input.messages"] = attributes.input_messages([UserMessage((Text(text),))])
+            given["gen_ai.input.messages"] = attributes.input_messages(text)
         with self._operation("invoke_agent", given):
             yield
 
@@ -115,7 +116,7 @@ class Telemetry:
         self._chat = span = self._start(f"chat {request.model}", given, SpanKind.CLIENT)
         self._awaiting_first_chunk_since = time.monotonic()
         if self._with_text and span.is_recording():
-            span.set_attributes(attributes.text_of_request(request))
+            span.set_attributes(self._texts.of(request))
 
     def request_ended(self, reply: AssistantMessage) -> None:
         span, self._chat, self._awaiting_first_chunk_since = self._chat, None, None

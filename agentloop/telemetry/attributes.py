@@ -1,6 +1,5 @@
 """Our values under the GenAI conventions' names. What the conventions lack starts with `agentloop.`."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -17,7 +16,7 @@ from actors.domain.conversation.messages import (
     ToolResultMessage,
     Usage,
 )
-from actors.domain.requests import Request
+from actors.domain.requests import Messages, Request
 from actors.domain.results import CompactionResult
 
 Attributes = dict[str, Any]
@@ -98,19 +97,30 @@ def _message(message: Message) -> Attributes:
     return {"role": message.role, "parts": [_part(block) for block in message.content]}
 
 
-def input_messages(messages: Iterable[Message]) -> str:
-    return _json([_message(message) for message in messages])
+def input_messages(prompt: str) -> str:
+    return _json([{"role": "user", "parts": [_part(Text(prompt))]}])
 
 
 def output_messages(reply: AssistantMessage) -> str:
     return _json([_message(reply) | {"finish_reason": _finish_reason(reply)}])
 
 
-def text_of_request(request: Request) -> Attributes:
-    found = {"gen_ai.input.messages": input_messages(request.messages)}
-    if request.system:
-        found["gen_ai.system_instructions"] = _json([_part(Text(request.system))])
-    return found
+class RequestTexts:
+    """Each request repeats the one before, so only its new messages are encoded."""
+
+    def __init__(self) -> None:
+        self._seen = Messages([])
+        self._encoded: list[str] = []
+
+    def of(self, request: Request) -> Attributes:
+        if not request.messages.continues(self._seen):
+            self._encoded = []
+        self._seen = request.messages
+        self._encoded += [_json(_message(message)) for message in request.messages[len(self._encoded) :]]
+        found = {"gen_ai.input.messages": f"[{','.join(self._encoded)}]"}
+        if request.system:
+            found["gen_ai.system_instructions"] = _json([_part(Text(request.system))])
+        return found
 
 
 def text_of_call(call: ToolCall, result: ToolResultMessage) -> Attributes:

@@ -146,6 +146,9 @@ async def test_a_fallback_and_a_reshape_show_and_text_only_when_asked_for(traces
     assert [kind for kind in kinds if f"secret-{kind}" not in traces.text()] == []
     sent = json.loads(traces.named("chat m")[0].attributes["gen_ai.input.messages"])
     assert sent == [{"role": "user", "parts": [{"type": "text", "content": "secret-question"}]}]
+    last = json.loads(traces.spans[-1].attributes["gen_ai.input.messages"])
+    assert [message["role"] for message in last][-4:] == ["user", "assistant", "tool", "tool"]
+    assert json.dumps(last).count("secret-question") == 1
 
 
 async def test_an_exception_out_of_a_prompt_gives_only_its_type(traces):
