@@ -2,8 +2,9 @@
 
 import datetime
 
+import anyio
 import pytest
-from support import BUSY, CALL, DONE, of_type, run, scenario, texts, tokens
+from support import BUSY, CALL, DONE, of_type, run, scenario, scripted_session, texts, tokens
 
 import agentloop
 from agentloop import Usage
@@ -136,6 +137,20 @@ def test_the_cache_is_read_renewed_and_expires():
     ]
     assert report.usage == sum((result.usage for result in report.results), Usage())
     assert report.to_json()["cost"] == (400 * 50 + 5600 * 1 + 8000 * 20) / 1e6
+
+
+def test_a_read_renews_what_was_read_for_another_branch():
+    async def main():
+        async with scripted_session(script={"cache": {}}) as session:
+            await session.prompt("word" * 2000)
+            fork = session.record.leaf_id
+            for question in ("One?", "Two?"):
+                await anyio.sleep(200)
+                await session.branch(fork)
+                result = await session.prompt(question)
+            return result.usage.cache_read
+
+    assert agentloop.run_virtual(main) == 2000
 
 
 def test_a_changed_past_leaves_only_the_system_prompt_cached():
