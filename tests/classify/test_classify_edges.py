@@ -132,7 +132,7 @@ def test_what_is_an_echo(text, kept):
         ("<a>1<2", "a > 1 < 2"),
         ("Oh <html>" + "<h1>Aa</h1>" * 6, "oh aa | aa | aa | aa | aa"),
         ("a " * 1000 + "<html>b", "a " * 1000 + "< html > b"),
-        ("<html><h1>Soon</h1>" + " " * 100_000 + "<h1>Late</h1>", "soon"),
+        ("<html><h1>Soon</h1>" + " " * 100_000 + "<h1>Late</h1>", "| soon"),
     ],
     ids=range(10),
 )

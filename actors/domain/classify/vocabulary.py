@@ -23,7 +23,7 @@ TOKENS = phrases("token*")
 OUTPUT_CAP = phrases("""
     max tokens, max new tokens, output token*, maximum tokens you, the response hit, max completion tokens,
     completion token*, max gen*, num predict, budget tokens, maximum output, output length, output limit,
-    输出""")
+    输出, max output*""")
 ONE_FIELD = phrases("""
     name, id, file, audio, schema, header*, grammar, 图片, tool*, image*, jwt, function, description, pdf,
     video, enum, url, uri, metadata, stop, cache control, cache key, items, properties, pages, dimension*,
