@@ -60,7 +60,7 @@ class Compacting:
     def saving(self, starts_prompt: bool) -> tuple[RepairInput, Plan] | None:
         """Masks that are worth making before the request that is about to be sent."""
         policy, weight = self.policy, self.history.weight
-        if weight < masking.RESULT_AGE or not (
+        if weight < masking.MASK_AGE or not (
             policy.enabled and policy.save_early and self.history.context.call_ids
         ):
             return None
@@ -87,7 +87,6 @@ class Compacting:
             self.policy,
             tuple(pending),
             tuple(seen),
-            edited=frozenset(history.context.edited_ids),
             recall=history.has_recall,
         )
 
@@ -179,7 +178,7 @@ class Compacting:
         await self.history.compact(repair, inputs.reason, before)
         self.models.after_rewrite(repair.tokens_after + self.history.preamble_weight - inputs.preamble_weight)
         for edit in repair.plan.edits:
-            self.announcer.emit(events.ContextEdited(edit.target_id, False, edit.reason))
+            self.announcer.emit(events.ContextEdited(edit.target_id, edit.content is None, edit.reason))
         for entry_id in repair.plan.omitted:
             self.announcer.emit(events.ContextEdited(entry_id, True, "it is in the summary"))
         return CompactionResult(

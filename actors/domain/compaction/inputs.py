@@ -35,8 +35,6 @@ class RepairInput:
     rejection: Rejection | None = None
     # The provider has shown that it takes the pending prompt by itself.
     prompt_accepted: bool = False
-    # The entries that an earlier repair has edited.
-    edited: frozenset[str] = frozenset()
     # Whether the model will have the tool `recall` once something has left the context.
     recall: bool = False
 

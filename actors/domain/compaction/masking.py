@@ -1,142 +1,160 @@
 """Give up old tool traffic before the window asks for it, because every turn pays for it again.
 
-Results go first, and long call arguments much later: a model returns to what it wrote more than to what it
-read. A mask keeps the names that it held. Age is the weight that came after. Each change to the past costs a
-rewrite of the prompt cache, so masks are made in large steps.
+It goes in two stages, by its age: the weight that came after it. First a result is *masked*, and its call
+stays word for word, since a model returns to what it wrote more than to what it read. Much later a run of
+tool turns is *folded* into one of them. Both keep the names that were met. Each change to the past costs a
+rewrite of the prompt cache, so changes are made in large steps.
 """
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from attrs import evolve
 
 from actors.domain.compaction.clipping import how_to_recall
-from actors.domain.compaction.names import all_text, first_that_fit, names_in
-from actors.domain.compaction.plans import Edit
-from actors.domain.compaction.sizing import BYTES_PER_WEIGHT, weigh
+from actors.domain.compaction.names import all_text, first_that_fit, names_in, strings_in
+from actors.domain.compaction.sizing import weigh
 from actors.domain.conversation.context import Item
 from actors.domain.conversation.messages import AssistantMessage, Content, Text, ToolCall, ToolResultMessage
 
-# A result is seldom used again after this much more has happened: some fifteen turns of a coding task.
-RESULT_AGE = 10_000
-# A large result also stays until this share of its own size has followed, as it may be what the talk is about.
+# A result is seldom used again after this much more has happened: some ten turns of a coding task.
+MASK_AGE = 5_000
+# Anything large also stays until this share of its own size has followed, as it may be what the talk is about.
 OWN_SIZE_AGE = 1 / 2
 # Code that the model wrote is edited again for much longer.
-CALL_AGE = 40_000
+FOLD_AGE = 30_000
 # At this gain, what the old traffic has cost in cache reads is about what rewriting the cache costs.
-STEP = 20_000
+STEP = 26_000
 # The step grows with the context, which is what has to be rewritten.
 STEP_SHARE = 1 / 5
 # With less room than this, there is too little old traffic to be worth a rewrite before a summary is due.
-SMALLEST_ROOM = 3 * RESULT_AGE
-# In a small window, the step and the age of calls are these shares of what is usable.
-STEP_ROOM_SHARE, CALL_ROOM_SHARE = 1 / 4, 1 / 2
+SMALLEST_ROOM = 30_000
+# In a small window, the step and the age of a fold are these shares of what is usable.
+STEP_ROOM_SHARE, FOLD_ROOM_SHARE = 1 / 4, 1 / 2
 # The share of a step that is enough between prompts, when the last task's results are least likely to be needed.
-BETWEEN_PROMPTS = 1 / 2
+BETWEEN_PROMPTS = 1 / 4
 # And when the cache has expired, so that the rewrite is paid for anyway.
 CACHE_EXPIRED = 1 / 8
 CACHE_SECONDS = 300
+# Folds lie further back than masks and lose more of the cache, so they must gain this share of the step.
+FOLD_STEP_SHARE = 1
 # Anything smaller is about the size of its mask.
 SMALLEST_MASKED = 50
-# The share of a mask's original that its names may take, so that masking a list of files still gains.
-NAMES_SHARE = 1 / 3
+# Characters of names in one mask. A result with more is a listing, of which little is used.
+MOST_NAMES = 2000
+# A longer name that the model has only read, such as a link or a deep path, is hardly ever used.
+LONGEST_UNUSED = 50
 # An argument up to this many characters is a path or a command, which says what the call did.
 SHORT_ARGUMENT = 120
-_MASK = "[Masked"
-REASON = "old tool traffic is masked"
+_MASK, _FOLD, _NAMED = "[Masked", "[Masked, with", " It named: "
+REASON = "it is old tool traffic"
+
+
+class OldTraffic(NamedTuple):
+    """Positions in the context, in order."""
+
+    masked: list[int]
+    folded: list[int]
 
 
 def is_mask(content: Content) -> bool:
-    return any(
-        block.text.startswith(_MASK)
-        if type(block) is Text
-        else type(block) is ToolCall and _MASK in str(block.arguments)
-        for block in content
-    )
+    return any(type(block) is Text and block.text.startswith(_MASK) for block in content)
+
+
+def _is_fold(item: Item) -> bool:
+    return type(first := item.message.content[0]) is Text and first.text.startswith(_FOLD)
 
 
 def step_for(weight: int, usable: float) -> float:
     return min(max(STEP, weight * STEP_SHARE), usable * STEP_ROOM_SHARE)
 
 
-def old_traffic(items: Sequence[Item], edited: frozenset[str], usable: float, step: float) -> list[int]:
-    """The positions to mask now: none, unless that gains a `step`."""
-    call_age = max(RESULT_AGE, min(CALL_AGE, usable * CALL_ROOM_SHARE))
-    results: list[int] = []
-    calls: list[int] = []
-    result_gain = call_gain = after = age = 0
-    for at in range(len(items) - 1, -1, -1):
-        entry_id, message, weight, _ = items[at]
-        if type(message) is not ToolResultMessage:
-            # The results of one reply are as old as the last of them, so none goes before it has been read.
-            is_old = type(message) is AssistantMessage and age >= call_age and entry_id not in edited
-            if (
-                is_old
-                and weight > SMALLEST_MASKED
-                and (gain := _long_arguments(message.content)) > SMALLEST_MASKED
-            ):
-                calls.append(at)
-                call_gain += gain
-            age = after + weight
-        elif (
-            weight > SMALLEST_MASKED
-            and age >= max(RESULT_AGE, weight * OWN_SIZE_AGE)
-            and entry_id
-            and not is_mask(message.content)
-        ):
-            results.append(at)
-            result_gain += weight
-        after += weight
-    # Calls lie further back, so masking them loses more of the cache, and must earn its own place.
-    if call_gain < step / 2:
-        calls, call_gain = [], 0
-    return sorted(results + calls) if result_gain + call_gain >= step else []
-
-
-def masks(items: Sequence[Item], positions: Sequence[int], recall: bool) -> dict[int, Edit]:
-    """A name is listed once, at the first place that still shows it."""
-    chosen, shown, edits = set(positions), set[str](), {}
-    for at, item in enumerate(items[: max(positions, default=-1) + 1]):
-        if at not in chosen:
-            # Whole tool traffic may be masked later, so it cannot stand in for a name here.
-            if item.weight <= SMALLEST_MASKED or item.message.role == "user" or is_mask(item.message.content):
-                shown.update(names_in(all_text(item.message)))
+def old_traffic(items: Sequence[Item], usable: float, step: float, fold: bool = True) -> OldTraffic | None:
+    """What to give up now: nothing, unless that gains a `step`."""
+    fold_age = max(2 * MASK_AGE, min(FOLD_AGE, usable * FOLD_ROOM_SHARE))
+    masked: list[int] = []
+    folded: list[int] = []
+    # Each turn is one message and its results, which are all as old as the last of them.
+    age, end = 0, len(items)
+    for start in range(len(items) - 1, -1, -1):
+        if type(items[start].message) is ToolResultMessage:
             continue
-        entry_id = str(item.entry_id)
-        note = f"{_MASK}: {how_to_recall(entry_id, recall)}."
-        if type(item.message) is ToolResultMessage:
-            content: Content = (Text(_mask(note, item.message.text, shown)),)
-        else:
-            content = tuple(
-                evolve(block, arguments=_shortened(block.arguments, note, shown))
-                if type(block) is ToolCall
-                else block
-                for block in item.message.content
-            )
-        if weigh(content) < item.weight:
-            edits[at] = Edit(entry_id, content, REASON)
-    return edits
+        turn, results = range(start, end), range(start + 1, end)
+        weight = sum(items[at].weight for at in turn) if results else items[start].weight
+        if results and age >= MASK_AGE and all(items[at].entry_id and not _is_fold(items[at]) for at in turn):
+            masked += [
+                at for at in results
+                if SMALLEST_MASKED < items[at].weight <= age / OWN_SIZE_AGE and not is_mask(items[at].message.content)
+            ]
+            folded += turn if fold and age >= max(fold_age, weight * OWN_SIZE_AGE) else ()
+        age, end = age + weight, start
+    if sum(items[at].weight for at in set(folded).difference(masked)) < step * FOLD_STEP_SHARE:
+        folded = []
+    gain = sum(items[at].weight for at in {*masked, *folded})
+    return OldTraffic(sorted(set(masked).difference(folded)), sorted(folded)) if gain >= step else None
 
 
-def _long_arguments(content: Content) -> int:
-    calls = tuple(block for block in content if type(block) is ToolCall)
-    return weigh(calls) - len(calls) * SHORT_ARGUMENT // BYTES_PER_WEIGHT if calls else 0
+def replacements(items: Sequence[Item], old: OldTraffic, recall: bool) -> dict[int, Content | None]:
+    """The new content at each position, or None to leave it out. A name is listed at its first place only."""
+    masked, folded, shown = set(old.masked), set(old.folded), set[str]()
+    changes: dict[int, Content | None] = {}
+    for is_folded, run in groupby(range(max(masked | folded) + 1), folded.__contains__):
+        if is_folded:
+            changes |= _fold(items, list(run), shown, recall)
+            continue
+        for at in run:
+            entry_id, message, weight, _ = items[at]
+            if at in masked:
+                names = _new_names(items[at], shown)
+                content = (Text(f"{_MASK}: {how_to_recall(entry_id, recall)}.{_named(names)}]"),)
+                changes |= {at: content} if weigh(content) < weight else {}
+            elif type(message) is not ToolResultMessage or is_mask(message.content):
+                shown.update(names_in(all_text(message)))
+    return changes
 
 
-def _mask(note: str, text: str, shown: set[str]) -> str:
-    names = first_that_fit([name for name in names_in(text) if name not in shown], len(text) * NAMES_SHARE)
+def _fold(items: Sequence[Item], run: list[int], shown: set[str], recall: bool) -> dict[int, Content | None]:
+    """One call of the run's last turn stays, so that the note has a place that every server accepts."""
+    replies = {at: message for at in run if type(message := items[at].message) is AssistantMessage}
+    calls = [call for reply in replies.values() for call in reply.tool_calls]
+    last = max(replies)
+    kept = replies[last].tool_calls[0]
+    commands = [line for line in dict.fromkeys(_command(call) for call in calls if call is not kept) if line and line not in shown]
+    shown.update(commands, names_in(" ".join(commands)))
+    names = [name for at in run for name in _new_names(items[at], shown)]
+    counts = ", ".join(f"{count} to {name}" for name, count in Counter(call.name for call in calls).items())
+    hint = "recall finds them" if recall else "make them again if they are needed"
+    note = f"{_FOLD} the calls around it ({counts}): {hint}.{_named(names)}"
+    note += "".join(["\nAmong the calls, in order:", *(f"\n{line}" for line in commands)] if commands else ())
+    return dict.fromkeys(run) | {last: (evolve(kept, arguments=_shortened(kept.arguments)),), last + 1: (Text(f"{note}]"),)}
+
+
+def _command(call: ToolCall) -> str:
+    """A call that is one short line of several words, such as a shell command. Names would not say what it did."""
+    lines = [text for text in strings_in(call.arguments) if " " in text]
+    is_short = lines and len(lines[0]) <= SHORT_ARGUMENT and "\n" not in lines[0]
+    return f"{call.name}: {lines[0]}" if is_short else ""
+
+
+def _new_names(item: Item, shown: set[str]) -> list[str]:
+    text, is_result = all_text(item.message), type(item.message) is ToolResultMessage
+    if is_mask(item.message.content):
+        text = text.partition(_NAMED)[2]
+    fresh = [name for name in names_in(text) if name not in shown and not (is_result and len(name) > LONGEST_UNUSED)]
+    names = first_that_fit(fresh, MOST_NAMES)
     shown.update(names)
-    return f"{note} It named: {' '.join(names)}]" if names else f"{note}]"
+    return names
 
 
-def _shortened(value: Any, note: str, shown: set[str]) -> Any:
+def _named(names: list[str]) -> str:
+    return _NAMED + " ".join(names) if names else ""
+
+
+def _shortened(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _shortened(part, note, shown) for key, part in value.items()}
+        return {key: _shortened(part) for key, part in value.items()}
     if isinstance(value, list):
-        return [_shortened(part, note, shown) for part in value]
-    if not isinstance(value, str):
-        return value
-    if len(value) > SHORT_ARGUMENT:
-        return _mask(note, value, shown)
-    shown.update(names_in(value))
-    return value
+        return [_shortened(part) for part in value]
+    return f"{_MASK}]" if isinstance(value, str) and len(value) > SHORT_ARGUMENT else value

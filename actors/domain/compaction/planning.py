@@ -8,6 +8,7 @@
    image, so a prompt with one stays in its place, and what follows it is omitted instead.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -191,17 +192,6 @@ class _Planner:
             self.sized[at] = self.sized[at].edited(content, "its images are left out")
         return bool(dropped)
 
-    def save(self, positions: Sequence[int]) -> Plan | None:
-        self._mask(positions)
-        plan = self._edits_only()
-        return plan if plan.edits else None
-
-    def _mask(self, positions: Sequence[int]) -> None:
-        for at, edit in masking.masks(
-            [part.item for part in self.sized], positions, self.inputs.recall
-        ).items():
-            self.sized[at] = self.sized[at].edited(edit.content, edit.reason)
-
     def _edits_only(self) -> Plan:
         edits = tuple(part.edit for part in self.sized if part.edit)
         return Plan(edits, kept_tokens=self.preamble + _total(self.sized))
@@ -248,8 +238,11 @@ class _Planner:
 
     def _summarise(self, target: float, usable: float, before: float, edits_only: Plan) -> Plan:
         inputs, unmasked = self.inputs, [part.item for part in self.sized]
-        if inputs.policy.save_early:  # the past changes anyway, so any gain is worth taking
-            self._mask(masking.old_traffic(unmasked, inputs.edited, inputs.usable, step=1))
+        # The past changes anyway, so any mask is worth making. It lets the tail reach further back.
+        may_mask = inputs.policy.save_early and inputs.usable >= masking.SMALLEST_ROOM
+        if may_mask and (old := masking.old_traffic(unmasked, inputs.usable, step=1, fold=False)):
+            for at, content in masking.replacements(unmasked, old, inputs.recall).items():
+                self.sized[at] = self.sized[at].edited(content or (), masking.REASON)
         notes = shares.summary_budget(usable, target - self.core, inputs.max_tokens)
         prompt = self._prompt_to_keep((target - self.core) * STEERING_SHARE)
         free = target - self.preamble - self.tokens_of(prompt) - notes
@@ -316,12 +309,15 @@ class _Planner:
 
 
 def plan_saving(inputs: RepairInput, share_of_step: float) -> Plan | None:
-    """Masks alone, if they gain that share of a step."""
-    if inputs.usable < masking.SMALLEST_ROOM:
+    """Give up old tool traffic alone, if that gains this share of a step."""
+    items, usable = inputs.items, inputs.usable
+    step = masking.step_for(inputs.weight, usable) * share_of_step
+    if usable < masking.SMALLEST_ROOM or not (old := masking.old_traffic(items, usable, step)):
         return None
-    step = masking.step_for(inputs.weight, inputs.usable) * share_of_step
-    positions = masking.old_traffic(inputs.items, inputs.edited, inputs.usable, step)
-    return _Planner(inputs).save(positions) if positions else None
+    changes = masking.replacements(items, old, inputs.recall)
+    edits = tuple(Edit(str(items[at].entry_id), content, masking.REASON) for at, content in changes.items())
+    gain = sum(items[at].weight - (weigh(content) if content else 0) for at, content in changes.items())
+    return Plan(edits, kept_tokens=inputs.size * (1 - gain / inputs.weight)) if gain > 0 else None
 
 
 def plan_repair(inputs: RepairInput) -> Plan | TryPromptAlone | NeverFits | None:

@@ -11,7 +11,8 @@ from actors.domain.results import Failure
 @frozen
 class Edit:
     target_id: str
-    content: Content
+    # None leaves it out.
+    content: Content | None
     reason: str
 
 

@@ -63,7 +63,7 @@ class Search:
         elif type(entry) is CompactionEntry:
             self._omitted.difference_update((entry.details or {}).get("summarised", ()))
         elif (
-            entry.id not in self._omitted
+            (entry.id not in self._omitted or _is_tool_traffic(entry))
             and entry.id not in self._in_view
             and (message := _recallable(entry))
         ):
@@ -112,6 +112,13 @@ class Search:
 
     def _more(self, there_is: bool) -> str:
         return f"\n\n[There is more: ask again with page={self._page + 1}.]" if there_is else ""
+
+
+def _is_tool_traffic(entry: Entry) -> bool:
+    """That is omitted only to save tokens. Anything else was omitted because it is no part of the conversation."""
+    if type(entry) is not MessageEntry or type(message := entry.message) is UserMessage:
+        return False
+    return type(message) is not AssistantMessage or (message.stop_reason != "length" and bool(message.tool_calls))
 
 
 def _recallable(entry: Entry) -> Message | None:
