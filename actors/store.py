@@ -31,7 +31,7 @@ class Store(Protocol):
     def search(self, leaf_id: str, needle: str) -> AsyncIterator[Entry]:
         """An entry's ancestry, newest first.
 
-        It may leave out a message whose texts and call arguments do not hold `needle`, in any case.
+        It may leave out a message whose id, texts and call arguments do not hold `needle`, in any case.
         """
 
     def read(self) -> Record:

@@ -88,6 +88,7 @@ class Compacting:
             tuple(pending),
             tuple(seen),
             recall=history.has_recall,
+            shape=state.shape,
         )
 
     async def refuse(self, refusal: NeverFits, learned: SizeEstimator) -> Failure:

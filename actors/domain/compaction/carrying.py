@@ -14,9 +14,9 @@ from actors.domain.conversation.messages import AssistantMessage, ToolResultMess
 from actors.domain.conversation.summary import NO_SUMMARY, Summary
 
 # Of the window. What people type in a working day fits in a tenth of a small one.
-WORDS_SHARE, NAMES_SHARE = 1 / 10, 1 / 16
+WORDS_SHARE, NAMES_SHARE = 1 / 10, 1 / 10
 # Of what is newly summarised, so that a compaction still gains most of that.
-NEW_WORDS_SHARE, NEW_NAMES_SHARE = 1 / 3, 1 / 6
+NEW_WORDS_SHARE, NEW_NAMES_SHARE = 1 / 3, 1 / 4
 # Bytes. The start of a long message says what it was for; less than this says nothing.
 SHORTEST_HEAD = 240
 _CUT = " [... the rest is left out]"

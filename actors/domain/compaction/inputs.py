@@ -10,6 +10,7 @@ from actors.domain.conversation.context import Item
 from actors.domain.conversation.messages import AssistantMessage, Usage
 from actors.domain.policies import Compaction
 from actors.domain.results import CompactionReason
+from actors.domain.shape import ORIGINAL, Shape
 
 
 @frozen
@@ -37,6 +38,8 @@ class RepairInput:
     prompt_accepted: bool = False
     # Whether the model will have the tool `recall` once something has left the context.
     recall: bool = False
+    # What it hides from the server must not come back in a summary.
+    shape: Shape = ORIGINAL
 
     @property
     def weight(self) -> int:

@@ -32,18 +32,16 @@ STEP_SHARE = 1 / 5
 # With less room than this, there is too little old traffic to be worth a rewrite before a summary is due.
 SMALLEST_ROOM = 30_000
 # In a small window, the step and the age of a fold are these shares of what is usable.
-STEP_ROOM_SHARE, FOLD_ROOM_SHARE = 1 / 4, 1 / 2
+STEP_ROOM_SHARE, FOLD_ROOM_SHARE = 1 / 3, 2 / 5
 # The share of a step that is enough between prompts, when the last task's results are least likely to be needed.
 BETWEEN_PROMPTS = 1 / 4
 # And when the cache has expired, so that the rewrite is paid for anyway.
 CACHE_EXPIRED = 1 / 8
 CACHE_SECONDS = 300
-# Folds lie further back than masks and lose more of the cache, so they must gain this share of the step.
-FOLD_STEP_SHARE = 1
 # Anything smaller is about the size of its mask.
 SMALLEST_MASKED = 50
 # Characters of names in one mask. A result with more is a listing, of which little is used.
-MOST_NAMES = 2000
+MOST_NAMES = 3000
 # A longer name that the model has only read, such as a link or a deep path, is hardly ever used.
 LONGEST_UNUSED = 50
 # An argument up to this many characters is a path or a command, which says what the call did.
@@ -85,12 +83,15 @@ def old_traffic(items: Sequence[Item], usable: float, step: float, fold: bool = 
         weight = sum(items[at].weight for at in turn) if results else items[start].weight
         if results and age >= MASK_AGE and all(items[at].entry_id and not _is_fold(items[at]) for at in turn):
             masked += [
-                at for at in results
-                if SMALLEST_MASKED < items[at].weight <= age / OWN_SIZE_AGE and not is_mask(items[at].message.content)
+                at
+                for at in results
+                if SMALLEST_MASKED < items[at].weight <= age / OWN_SIZE_AGE
+                and not is_mask(items[at].message.content)
             ]
             folded += turn if fold and age >= max(fold_age, weight * OWN_SIZE_AGE) else ()
         age, end = age + weight, start
-    if sum(items[at].weight for at in set(folded).difference(masked)) < step * FOLD_STEP_SHARE:
+    # Folds lie further back than masks and lose more of the cache, so they must gain a step by themselves.
+    if sum(items[at].weight for at in set(folded).difference(masked)) < step:
         folded = []
     gain = sum(items[at].weight for at in {*masked, *folded})
     return OldTraffic(sorted(set(masked).difference(folded)), sorted(folded)) if gain >= step else None
@@ -116,19 +117,27 @@ def replacements(items: Sequence[Item], old: OldTraffic, recall: bool) -> dict[i
 
 
 def _fold(items: Sequence[Item], run: list[int], shown: set[str], recall: bool) -> dict[int, Content | None]:
-    """One call of the run's last turn stays, so that the note has a place that every server accepts."""
+    """What the model said stays. So does one call, so that the note has a place that every server accepts."""
     replies = {at: message for at in run if type(message := items[at].message) is AssistantMessage}
     calls = [call for reply in replies.values() for call in reply.tool_calls]
     last = max(replies)
     kept = replies[last].tool_calls[0]
-    commands = [line for line in dict.fromkeys(_command(call) for call in calls if call is not kept) if line and line not in shown]
+    commands = [
+        line
+        for line in dict.fromkeys(_command(call) for call in calls if call is not kept)
+        if line and line not in shown
+    ]
     shown.update(commands, names_in(" ".join(commands)))
     names = [name for at in run for name in _new_names(items[at], shown)]
     counts = ", ".join(f"{count} to {name}" for name, count in Counter(call.name for call in calls).items())
     hint = "recall finds them" if recall else "make them again if they are needed"
     note = f"{_FOLD} the calls around it ({counts}): {hint}.{_named(names)}"
     note += "".join(["\nAmong the calls, in order:", *(f"\n{line}" for line in commands)] if commands else ())
-    return dict.fromkeys(run) | {last: (evolve(kept, arguments=_shortened(kept.arguments)),), last + 1: (Text(f"{note}]"),)}
+    said = "\n\n".join(filter(None, (reply.text for reply in replies.values())))
+    reply = (*([Text(said)] if said else []), evolve(kept, arguments=_shortened(kept.arguments)))
+    result = (Text(f"{note}]"),)
+    gains = weigh(reply) + weigh(result) < sum(items[at].weight for at in run)
+    return dict.fromkeys(run) | {last: reply, last + 1: result} if gains else {}
 
 
 def _command(call: ToolCall) -> str:
@@ -142,7 +151,11 @@ def _new_names(item: Item, shown: set[str]) -> list[str]:
     text, is_result = all_text(item.message), type(item.message) is ToolResultMessage
     if is_mask(item.message.content):
         text = text.partition(_NAMED)[2]
-    fresh = [name for name in names_in(text) if name not in shown and not (is_result and len(name) > LONGEST_UNUSED)]
+    fresh = [
+        name
+        for name in names_in(text)
+        if name not in shown and not (is_result and len(name) > LONGEST_UNUSED)
+    ]
     names = first_that_fit(fresh, MOST_NAMES)
     shown.update(names)
     return names

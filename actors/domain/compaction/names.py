@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from actors.domain.conversation.messages import Message, Text, ToolCall
 
 # A shorter name is easy to guess or to find again, and a longer one is data.
-SHORTEST_NAME, LONGEST_NAME = 10, 200
+SHORTEST_NAME, LONGEST_NAME = 7, 200
 _WORD = re.compile(rf"[\w./-]{{{SHORTEST_NAME},}}", re.ASCII)
 _JOINED = re.compile(r"[A-Za-z].*[_./]|[_./].*[A-Za-z]|[a-z][A-Z]")
 

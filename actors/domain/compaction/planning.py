@@ -8,7 +8,6 @@
    image, so a prompt with one stays in its place, and what follows it is omitted instead.
 """
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -23,6 +22,7 @@ from actors.domain.compaction.plans import Edit, NeverFits, Plan, TryPromptAlone
 from actors.domain.compaction.sizing import SMALLEST_GUESS, USEFUL_REPLY, weigh, weigh_text
 from actors.domain.conversation.context import Item
 from actors.domain.conversation.messages import Content, ToolResultMessage
+from actors.domain.recovery.reshaping import with_notes
 from actors.domain.results import Failure
 
 # Weight. A clip must hold its note, and a few words on either side.
@@ -88,6 +88,18 @@ def _clip_results(group: list[_Sized], budget: float, recall: bool) -> list[_Siz
     return [call, *results]
 
 
+def _refused_ids(inputs: RepairInput) -> set[str | None]:
+    """The entries whose words the server has refused."""
+    if not inputs.shape.hidden:
+        return set()
+    sent = with_notes([item.message for item in inputs.items], inputs.shape)
+    return {
+        item.entry_id
+        for item, message in zip(inputs.items, sent, strict=True)
+        if item.message.text not in message.text
+    }
+
+
 class _Planner:
     def __init__(self, inputs: RepairInput) -> None:
         self.inputs = inputs
@@ -95,6 +107,7 @@ class _Planner:
         self.preamble, *sizes = estimator.sizes([inputs.preamble_weight, *(i.weight for i in inputs.items)])
         self.sized = list(map(_Sized, inputs.items, sizes))
         self.pending_ids = {item.entry_id for item in inputs.pending}
+        self.refused_ids = _refused_ids(inputs)
         self.tokens_by_id = {part.item.entry_id: part.tokens for part in self.sized}
         self.core = self.preamble + self.tokens_of(inputs.pending)
         self.window = max(estimator.window, self.core + USEFUL_REPLY if inputs.prompt_accepted else 0)
@@ -292,7 +305,11 @@ class _Planner:
             self.estimator.density, _total(self.sized) / sum(part.item.weight for part in self.sized)
         )
         spare = (target - kept_tokens - notes) * CARRIED_SHARE
-        gone = [item for item in replaced if item.entry_id not in kept_ids]
+        gone = [
+            item
+            for item in replaced
+            if item.entry_id not in kept_ids and item.entry_id not in self.refused_ids
+        ]
         carried = carry(gone, pinned, target / density, spare / density)
         optional = weigh_text(evolve(carried, unanswered=()).render()[0])
         return Plan(
@@ -317,7 +334,7 @@ def plan_saving(inputs: RepairInput, share_of_step: float) -> Plan | None:
     changes = masking.replacements(items, old, inputs.recall)
     edits = tuple(Edit(str(items[at].entry_id), content, masking.REASON) for at, content in changes.items())
     gain = sum(items[at].weight - (weigh(content) if content else 0) for at, content in changes.items())
-    return Plan(edits, kept_tokens=inputs.size * (1 - gain / inputs.weight)) if gain > 0 else None
+    return Plan(edits, kept_tokens=inputs.size * (1 - gain / inputs.weight)) if 2 * gain >= step else None
 
 
 def plan_repair(inputs: RepairInput) -> Plan | TryPromptAlone | NeverFits | None:

@@ -13,7 +13,7 @@ from actors.domain.compaction.transcripts import NOTES_LABEL, piece_end
 from actors.domain.conversation.cleaning import is_blank
 from actors.domain.conversation.messages import AssistantMessage, Message, Text, Thinking, UserMessage
 from actors.domain.conversation.summary import PREAMBLE, Summary
-from actors.domain.recovery.evidence import reached_cap
+from actors.domain.recovery.evidence import SLACK, reached_cap
 from actors.domain.requests import Messages, Model, Request
 from actors.domain.results import Failure
 
@@ -68,7 +68,10 @@ class Piece:
 
 def _defect_of(reply: AssistantMessage, cap: int) -> str | None:
     """Why a reply that did not fail is still no summary. Some gateways call a cut one finished."""
-    if reply.stop_reason in ("length", "pause") or reached_cap(reply, cap):
+    ends_at_cap = (
+        reached_cap(reply, cap) and reply.usage.output <= cap + SLACK
+    )  # far past it, the cap was ignored
+    if reply.stop_reason in ("length", "pause") or ends_at_cap:
         return "The summary was cut short."
     if reply.tool_calls:
         return "The model called a tool instead of writing a summary."
@@ -112,24 +115,31 @@ class Summariser:
         return max(FEWEST_WORDS, int(words * (TERSE if self.terse else 1)))
 
     def in_place(self, conversation: Request, inputs: RepairInput, plan: Plan) -> Piece | None:
-        """The conversation's own request with one more message, so that it is read from the cache."""
-        room = inputs.estimator.output_cap(
-            inputs.size + weigh_text(_IN_PLACE + self.instructions), self.model.max_tokens
-        )
-        tokens, cap = self._caps(plan.summary_tokens, room)
-        if inputs.rejection or inputs.size < SMALLEST_CACHED or cap > room:
+        """The conversation's own request with one more message, so that it is read from the cache.
+
+        All of it is surest to be cached. If that leaves no room for the notes, only what they replace is sent.
+        """
+        if inputs.rejection:
             return None
-        length = f"Reply with the notes only, in at most {self._words(tokens, inputs.weight * BYTES_PER_WEIGHT)} words."
-        ask = UserMessage((Text("\n".join(filter(None, (_IN_PLACE, self.instructions, length)))),))
-        weight = inputs.weight + weigh(ask.content)
-        messages = Messages([*conversation.messages, ask])
-        return Piece(
-            evolve(conversation, purpose="summary", messages=messages, max_tokens=cap, output_schema=None),
-            "",
-            "",
-            0,
-            weight,
-        )
+        for count in (len(inputs.items), len(plan.replaced)):
+            weight = inputs.preamble_weight + sum(item.weight for item in inputs.items[:count])
+            size = self.estimator.size(weight + weigh_text(_IN_PLACE + self.instructions))
+            room = self.estimator.output_cap(size, self.model.max_tokens)
+            tokens, cap = self._caps(plan.summary_tokens, room)
+            if size >= SMALLEST_CACHED and cap <= room and size + cap <= self._window:
+                length = f"Reply with the notes only, in at most {self._words(tokens, weight * BYTES_PER_WEIGHT)} words."
+                ask = UserMessage((Text("\n".join(filter(None, (_IN_PLACE, self.instructions, length)))),))
+                messages = Messages([*conversation.messages[:count], ask])
+                request = evolve(
+                    conversation,
+                    purpose="summary",
+                    messages=messages,
+                    max_tokens=cap,
+                    output_schema=None,
+                    settled=min(conversation.settled, count),
+                )
+                return Piece(request, "", "", 0, weight + weigh(ask.content))
+        return None
 
     def next_piece(self, transcript: bytes, start: int, notes: str, tokens: int) -> Piece:
         """`notes` summarise everything before `start`."""

@@ -32,7 +32,6 @@ PAGE, WINDOW_SHARE = 6000, 1 / 8
 EXCERPTS = 4
 # A longer query is a pasted text, and its start finds it.
 LONGEST_QUERY = 1000
-ENTRY_ID = re.compile(r"[0-9a-f]{8}")
 
 
 class Search:
@@ -45,8 +44,8 @@ class Search:
         words = sorted(self._query.split(), key=len, reverse=True)
         self._phrase = re.compile(re.escape(self._query), re.IGNORECASE)
         self._words = [re.compile(re.escape(word), re.IGNORECASE) for word in words]
-        # Whatever matches holds this.
-        self.needle = "" if ENTRY_ID.fullmatch(self._query) else words[0]
+        # Whatever matches holds this, in its text or as its id.
+        self.needle = words[0]
         self._omitted: set[str] = set()
         self._whole: tuple[str, Message] | None = None
         # Each match as its heading, its text and its place: of the phrase, and failing that of all its words.
@@ -118,7 +117,9 @@ def _is_tool_traffic(entry: Entry) -> bool:
     """That is omitted only to save tokens. Anything else was omitted because it is no part of the conversation."""
     if type(entry) is not MessageEntry or type(message := entry.message) is UserMessage:
         return False
-    return type(message) is not AssistantMessage or (message.stop_reason != "length" and bool(message.tool_calls))
+    return type(message) is not AssistantMessage or (
+        message.stop_reason != "length" and bool(message.tool_calls)
+    )
 
 
 def _recallable(entry: Entry) -> Message | None:
