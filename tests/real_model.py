@@ -24,7 +24,7 @@ def llama(tmp_path_factory):
         "-np",
         "1",
         "-t",
-        "2",
+        "1",  # its threads spin while they wait for each other, which on a busy machine takes minutes
     ]
     log = tmp_path_factory.mktemp("llama") / "server.log"
     with (

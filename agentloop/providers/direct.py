@@ -17,7 +17,7 @@ import anyio
 
 from actors.domain.errors import AgentLoopError, ProviderError
 from agentloop.providers.endpoints import Endpoint, shown
-from agentloop.providers.transport import CONNECT_SECONDS, Response, connection_headers
+from agentloop.providers.transport import CONNECT_SECONDS, Response
 from agentloop.wire.redaction import secrets_in_url
 
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
@@ -81,7 +81,7 @@ class Direct:
             async with self._session.post(
                 url,
                 data=BytesIO(body),  # which is written in pieces, so a long history holds up no other session
-                headers={**_HEADERS, **self._endpoint.headers, **headers, **connection_headers(is_secure)},
+                headers={**_HEADERS, **self._endpoint.headers, **headers},
                 ssl=await self._tls.context() if is_secure else True,
                 proxy=self._proxy,
                 allow_redirects=False,
@@ -100,7 +100,12 @@ class Direct:
 async def connect(endpoint: Endpoint, tls: Tls) -> AsyncIterator[Direct]:
     """Each session has its own connection, so no pool limits how many stream at once."""
     session = aiohttp.ClientSession(
-        timeout=_TIMEOUT, max_line_size=_MAX_HEADER_BYTES, max_field_size=_MAX_HEADER_BYTES
+        connector=aiohttp.TCPConnector(
+            force_close=not endpoint.url.startswith("https:")
+        ),  # see `connection_headers`
+        timeout=_TIMEOUT,
+        max_line_size=_MAX_HEADER_BYTES,
+        max_field_size=_MAX_HEADER_BYTES,
     )
     try:
         yield Direct(session, endpoint, tls)

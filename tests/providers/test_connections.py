@@ -213,3 +213,11 @@ async def test_no_pool_limits_how_many_sessions_stream_at_once():
     async with test_utils.RawTestServer(answer) as server, asyncio.timeout(60):
         provider = agentloop.openai_provider(base_url=str(server.make_url("/")))
         assert set(await asyncio.gather(*[converse() for _ in range(everyone.parties)])) == {"OK"}
+
+
+async def test_a_connection_without_tls_is_never_used_twice():
+    silent = (200, [*OK["openai"], "data: [DONE]\n\n"], {"connection": "keep-alive"})
+    with wire(*[silent] * 8) as server:
+        async with session_on("openai", server.url, NO_RETRY) as session:
+            assert [(await session.prompt("Hi")).text for _ in range(8)] == ["OK"] * 8
+    assert server.connections == 8

@@ -63,7 +63,8 @@ def _result(block: Json, names: dict[str, str]) -> ToolResultMessage:
 
 
 def _messages(item: Json, names: dict[str, str]) -> Iterator[Message]:
-    role, content = item["role"], item["content"]
+    role = item["role"]
+    content = item.get("content") if role == "system" else item["content"]
     if role not in ("user", "assistant", "system"):
         raise ValueError(f"request: {role!r} is not a role")
     extra = extra_of(NAME, item, ("content",) if role == "system" else ("role", "content"))

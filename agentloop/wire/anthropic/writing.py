@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from actors.domain.conversation.messages import AssistantMessage, Block, Text, Thinking, ToolCall
+from actors.domain.conversation.messages import AssistantMessage, Block, Text, Thinking, ToolCall, Usage
 from agentloop.wire.anthropic.encoding import encode_block
 from agentloop.wire.calls import arguments_json
 from agentloop.wire.codec import Asked, Split, Stream
@@ -28,13 +28,17 @@ def _stop(message: AssistantMessage) -> Json:
     return {"stop_reason": "pause_turn" if message.stop_reason == "pause" else reason, "stop_sequence": None}
 
 
-def _envelope(asked: Asked, message: AssistantMessage, output_tokens: int) -> Json:
-    usage = {
-        "input_tokens": message.usage.input,
-        "cache_creation_input_tokens": message.usage.cache_write,
-        "cache_read_input_tokens": message.usage.cache_read,
-        "output_tokens": output_tokens,
+def _usage(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.input,
+        "cache_creation_input_tokens": usage.cache_write,
+        "cache_read_input_tokens": usage.cache_read,
+        "output_tokens": usage.output,
     }
+
+
+def _envelope(asked: Asked, message: AssistantMessage, output_tokens: int) -> Json:
+    usage = _usage(evolve(message.usage, output=output_tokens))
     return {
         "id": new_id("msg_"),
         "type": "message",
@@ -78,7 +82,7 @@ def write_stream(asked: Asked, message: AssistantMessage, split: Split = unsplit
         content.append(_event("content_block_start", index=index, content_block=encoded | empty))
         content += [_event("content_block_delta", index=index, delta=delta) for delta in deltas]
         content.append(_event("content_block_stop", index=index))
-    finish = _event("message_delta", delta=_stop(message), usage={"output_tokens": message.usage.output})
+    finish = _event("message_delta", delta=_stop(message), usage=_usage(message.usage))
     return Stream(content, [finish, _event("message_stop")])
 
 

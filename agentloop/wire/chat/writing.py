@@ -64,7 +64,7 @@ def _deltas(message: AssistantMessage, split: Split) -> Iterator[Json]:
 
 
 def write_stream(asked: Asked, message: AssistantMessage, split: Split = unsplit) -> Stream:
-    envelope = _envelope(asked, "chat.completion.chunk")
+    envelope = _envelope(asked, "chat.completion.chunk") | ({"usage": None} if asked.wants_usage else {})
 
     def chunk(delta: Json, reason: str | None = None) -> bytes:
         return event(envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]})
