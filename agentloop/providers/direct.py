@@ -17,7 +17,7 @@ import anyio
 
 from actors.domain.errors import AgentLoopError, ProviderError
 from agentloop.providers.endpoints import Endpoint, shown
-from agentloop.providers.transport import CONNECT_SECONDS, Response
+from agentloop.providers.transport import CONNECT_SECONDS, Response, may_reuse_connection
 from agentloop.wire.redaction import secrets_in_url
 
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS)
@@ -100,9 +100,7 @@ class Direct:
 async def connect(endpoint: Endpoint, tls: Tls) -> AsyncIterator[Direct]:
     """Each session has its own connection, so no pool limits how many stream at once."""
     session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(
-            force_close=not endpoint.url.startswith("https:")
-        ),  # see `connection_headers`
+        connector=aiohttp.TCPConnector(force_close=not may_reuse_connection(endpoint.url)),
         timeout=_TIMEOUT,
         max_line_size=_MAX_HEADER_BYTES,
         max_field_size=_MAX_HEADER_BYTES,

@@ -9,7 +9,7 @@ import anyio
 
 from actors.domain.errors import ProviderError
 from agentloop.providers.endpoints import NoKey, shown
-from agentloop.providers.transport import CONNECT_SECONDS, Response, connection_headers
+from agentloop.providers.transport import CONNECT_SECONDS, Response, may_reuse_connection
 from agentloop.wire.fields import loads
 from agentloop.wire.redaction import secrets_in_headers, secrets_in_url
 from agentloop.wire.sse import event
@@ -61,7 +61,8 @@ class SdkClient:
         return {*secrets_in_headers(texts), *(secret for url in urls for secret in secrets_in_url(str(url)))}
 
     async def _open(self, body: bytes, headers: dict[str, str], url: str | None) -> tuple[Any, Any]:
-        headers = headers | connection_headers(self._client.base_url.scheme == "https")
+        if not may_reuse_connection(str(self._client.base_url)):
+            headers = headers | {"connection": "close"}
         options: dict[str, Any] = {"headers": headers, "follow_redirects": False}
         if self._sdk.__name__ == "openai":
             options["security"] = {"bearer_auth": True}  # and never the admin key

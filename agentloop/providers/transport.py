@@ -27,7 +27,7 @@ class Transport(Protocol):
         """Sends once, to its own endpoint or to `url`. It neither retries nor follows a redirect."""
 
 
-def connection_headers(is_secure: bool) -> dict[str, str]:
+def may_reuse_connection(url: str) -> bool:
     # llama-server closes a connection after a stream without saying so, and a request that reuses it at once
     # is lost. Without TLS a new connection costs next to nothing.
-    return {} if is_secure else {"connection": "close"}
+    return url.startswith("https:")

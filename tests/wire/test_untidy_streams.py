@@ -413,3 +413,20 @@ def test_no_field_of_any_type_makes_a_reader_raise(format, data):
         *[f"data: {json.dumps(event)}\n\n" for event in events[: at + data.draw(st.sampled_from([1, 99]))]],
     )
     assert message.failed or dumps(sent_back(format, message))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "is_summed"),
+    [
+        (9000, {"input_tokens": 27000}, True),
+        (0, {"input_tokens": 27000, "server_tool_use": {"web_search_requests": 2}}, True),
+        (1, {"input_tokens": 27000}, False),
+        (27000, {"input_tokens": 0, "server_tool_use": {"web_search_requests": 0}}, False),
+    ],
+)
+def test_input_that_is_summed_over_a_servers_own_turns_is_billed_and_marked(first, last, is_summed):
+    start = anthropic_event("message_start", message={"usage": {"input_tokens": first}})
+    message, _ = read(
+        "anthropic", start, *OSLO, anthropic_event("message_delta", usage=last), *anthropic_end()
+    )
+    assert (message.usage.input, message.extra) == (27000, {"usage": {"summed": True}} if is_summed else None)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from attrs import define, evolve, field
 
-from actors.domain.conversation.messages import Block, Opaque, Thinking, ToolCall, Usage
+from actors.domain.conversation.messages import Block, Extra, Opaque, Thinking, ToolCall, Usage
 from agentloop.wire.anthropic.decoding import CALL_FIELDS, decode_block
 from agentloop.wire.anthropic.encoding import NAME
 from agentloop.wire.calls import arguments_text, call_of
@@ -14,6 +14,9 @@ from agentloop.wire.fields import Json, count, extra_of, plain, string
 from agentloop.wire.reader import Delta, ReplyReader
 
 _COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+# A server that runs its own tools reads the context once for each, and reports the sum, which is no size. It
+# shows in a last count about twice the first or more, unless the first was only a gateway's placeholder.
+_SUM_OF_TWO, _PLACEHOLDER_TOKENS = 1.8, 1000
 # The fields that come in pieces, each with the type of block that it implies.
 _STREAMED = {"text": "text", "thinking": "thinking", "signature": "thinking", "partial_json": "tool_use"}
 
@@ -73,7 +76,7 @@ class _Reader(ReplyReader):
         super().__init__(body)
         self._all: list[_Open] = []
         self._at_index: dict[object, _Open] = {}
-        self._may_start_again = False
+        self._may_start_again = self._is_summed = False
 
     def _read_plain_text(self, data: str) -> str | None:
         event = _decode_plain(data)
@@ -120,6 +123,8 @@ class _Reader(ReplyReader):
             # A count that a later event leaves out still holds.
             read, written = new.cache_read or old.cache_read, new.cache_write or old.cache_write
             self.usage = Usage(new.input or old.input, new.output or old.output, read, written)
+            is_restated = self.usage.prompt_tokens > _SUM_OF_TWO * old.prompt_tokens > _PLACEHOLDER_TOKENS
+            self._is_summed |= is_restated or any((usage.get("server_tool_use") or {}).values())
         content = message.get("content") or ()
         for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
             self._start(object(), block).is_closed = True
@@ -179,6 +184,9 @@ class _Reader(ReplyReader):
                 if (pieces := signed.pieces.setdefault("signature", [])) != [piece]:  # it came with the start
                     pieces.append(piece)
                 return
+
+    def _extra(self) -> Extra:
+        return {"usage": {"summed": True}} if self._is_summed else None
 
     def _blocks(self) -> Iterator[Block]:
         return (whole for block in self._all if (whole := block.whole()) is not None)
