@@ -1,6 +1,7 @@
 """What is given up to save tokens, what is kept through a compaction, and how the rest comes back."""
 
 import re
+from itertools import pairwise
 
 import anyio
 import pytest
@@ -53,7 +54,7 @@ class Agent:
         replies = [request.messages for request in self.requests if request.purpose == "reply"]
         return sum(
             later[: len(earlier)] != list(earlier)
-            for earlier, later in zip(replies, replies[1:], strict=False)
+            for earlier, later in pairwise(replies)
         )
 
 

@@ -117,7 +117,7 @@ class Summariser:
     def in_place(self, conversation: Request, inputs: RepairInput, plan: Plan) -> Piece | None:
         """The conversation's own request with one more message, so that it is read from the cache.
 
-        All of it is surest to be cached. If that leaves no room for the notes, only what they replace is sent.
+        All of it is surest to be cached. If that leaves no room for half the notes, only what they replace is sent.
         """
         if inputs.rejection:
             return None
@@ -125,9 +125,10 @@ class Summariser:
             weight = inputs.preamble_weight + sum(item.weight for item in inputs.items[:count])
             size = self.estimator.size(weight + weigh_text(_IN_PLACE + self.instructions))
             room = self.estimator.output_cap(size, self.model.max_tokens)
-            tokens, cap = self._caps(plan.summary_tokens, room)
+            tokens, cap = self._caps(min(plan.summary_tokens, max(room, plan.summary_tokens // 2)), room)
             if size >= SMALLEST_CACHED and cap <= room and size + cap <= self._window:
-                length = f"Reply with the notes only, in at most {self._words(tokens, weight * BYTES_PER_WEIGHT)} words."
+                words = self._words(tokens, weight * BYTES_PER_WEIGHT)
+                length = f"Reply with the notes only, in at most {words} words."
                 ask = UserMessage((Text("\n".join(filter(None, (_IN_PLACE, self.instructions, length)))),))
                 messages = Messages([*conversation.messages[:count], ask])
                 request = evolve(
