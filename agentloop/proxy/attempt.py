@@ -17,6 +17,7 @@ from agentloop.proxy.call import Call
 from agentloop.proxy.continuation import Continuation
 from agentloop.proxy.delivery import Delivery
 from agentloop.proxy.settings import MIB, Settings
+from agentloop.proxy.splicing import SPLICES
 from agentloop.proxy.upstream import Headers, Upstream, end_to_end
 from agentloop.wire.endings import CALL_IN_TEXT, MALFORMED, STREAM_CUT
 from agentloop.wire.errors import error_text, storable
@@ -32,6 +33,7 @@ LAST_WORDS = 5
 LINGER = 0.25
 _EVENT_STARTS = (b"data:", b"event:", b":")
 _BEFORE_CONTENT = b"\xef\xbb\xbf \t\r\n"
+# A server that is too busy has not begun on the request. After any other 5xx it may have.
 _TURNED_AWAY = (503, 529)
 _MEDIA = [Delta("other")]
 
@@ -110,7 +112,7 @@ class Attempt:
             was_taken = status >= 500 and status not in _TURNED_AWAY
             return Outcome(reply, status, headers, body, is_whole=True, was_taken=was_taken)
         self._reader.read_whole(body)
-        return await self._from_whole(status, headers, body)
+        return self._from_whole(status, headers, body)
 
     async def _read_events(self, chunk: bytes, response: ClientResponse, headers: Headers) -> None:
         reader, delivery, splitter, size = self._reader, self.delivery, Splitter(), 0
@@ -131,6 +133,8 @@ class Attempt:
             if not (reader.ended or self._is_complete):
                 raise
         self._take(splitter.flush())
+        if self._is_complete and not reader.ended and (splice := SPLICES.get(self.call.codec.NAME)):
+            self._take(splitter.feed(splice.last_event))
 
     def _last_moment(self) -> float | None:
         now = asyncio.get_running_loop().time()
@@ -150,7 +154,7 @@ class Attempt:
             else:
                 delivery.add(frame, _MEDIA, reader.is_complete or reader.ended)
 
-    async def _from_whole(self, status: int, headers: Headers, body: bytes) -> Outcome:
+    def _from_whole(self, status: int, headers: Headers, body: bytes) -> Outcome:
         """A client that asked for a stream gets one, even from a server that cannot stream."""
         reader, codec = self._reader, self.call.codec
         if self.delivery is None or (reply := reader.end()).failed:
@@ -198,8 +202,9 @@ class Attempt:
     def _may_be_empty(self, reply: AssistantMessage) -> bool:
         if self.continuation:
             return False
-        call = self.call
-        return call.wants_media or call.has_stop_sequences or Opaque in map(type, reply.content)
+        # A reply may meet a stop sequence at once. Only Anthropic's format says so.
+        has_stopped = self._reader.reason == "stop_sequence" or bool(self.call.fields.get("stop"))
+        return has_stopped or self.call.wants_media or Opaque in map(type, reply.content)
 
 
 def _failed(reply: AssistantMessage, text: str, status: int | None, headers: Headers) -> AssistantMessage:

@@ -23,7 +23,6 @@ _ACCOUNT = ("openai-organization", "openai-project")
 # These change with every response, and say nothing of who is asking.
 _BALANCER_COOKIES = ("AWSALB", "__cf", "_cfuvid")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_STOPS = ("stop", "stop_sequences")
 _GRAMMARS = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_grammar")
 
 
@@ -56,10 +55,6 @@ class Call:
     def wants_media(self) -> bool:
         """Sound and pictures come in fields that the codec does not count as content."""
         return self.fields.get("modalities") not in (None, ["text"])
-
-    @property
-    def has_stop_sequences(self) -> bool:
-        return any(map(self.fields.get, _STOPS))
 
     @property
     def lets_server_shorten(self) -> bool:

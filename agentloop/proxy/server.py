@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,8 @@ from agentloop.proxy.upstream import LONGEST_HEADER, Upstream, end_to_end, open_
 
 # Room for a few hundred clients that connect in the same instant.
 BACKLOG = 1024
+# The most that macOS grants.
+MOST_FILES = 10_240
 # aiohttp's complaint about a malformed request quotes it, key and all. This logger writes nowhere.
 _SILENT = logging.Logger("agentloop.proxy", logging.CRITICAL + 1)
 
@@ -55,7 +58,9 @@ class _Router:
         except Exception as error:
             # Not its text, which may quote the request.
             log("crashed", error=type(error).__name__, at=traceback.format_tb(error.__traceback__))
-            raise
+            if request.writer.output_size:
+                raise
+            return own_error(request, 500, f"The proxy failed with {type(error).__name__}. See its log.")
 
     async def _route(self, request: web.BaseRequest, log: RequestLog) -> web.StreamResponse:
         if self._on_loopback:
@@ -87,8 +92,19 @@ class _Router:
         return response
 
 
+def _allow_many_sockets() -> None:
+    """Each stream takes two, and a process may start with a limit as low as 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST_FILES)), hard))
+
+
 async def serve(settings: Settings, logger: Logger, announce: Callable[[str], None]) -> None:
     """Until SIGTERM or SIGINT, and then until the requests in flight have ended or a second signal comes."""
+    _allow_many_sockets()
     signals: asyncio.Queue[None] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         with suppress(NotImplementedError):  # on Windows, Ctrl-C stops it at once

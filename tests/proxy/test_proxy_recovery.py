@@ -288,3 +288,33 @@ def test_a_server_that_never_gives_a_finish_reason_is_learned(proxy, upstream):
     client.post(stream=True)
     upstream.plays(unlabelled)
     assert [client.post(stream=True).data] == [seen.sent for seen in upstream.seen]
+
+
+@pytest.mark.parametrize("calls", [(), (CALL,)], ids=["answer", "call"])
+def test_wherever_a_stream_is_cut_the_client_gets_the_whole_reply(client, upstream, calls):
+    def cut_at(at):
+        return lambda seen: Response([*says(THOUGHT, ANSWER, *calls)(seen).parts[:at], 0.02], headers=EVENTS)
+
+    def again(seen):
+        is_continuation = len(seen.asked.request.messages) > 1
+        return (
+            repeats_its_last_words(ANSWER, *calls) if is_continuation else says(thought(2), ANSWER, *calls)
+        )(seen)
+
+    upstream.plays(says(THOUGHT, ANSWER, *calls))
+    raised = []
+    for at in range(client.post(stream=True).data.count(b"\n\n")):
+        upstream.plays(cut_at(at), again)
+        try:
+            assert client.ask(True) == (ANSWER, [call.arguments for call in calls])
+        except SDK_ERRORS:
+            raised.append(upstream.seen[0].sent)
+    # Only a cut inside signed thinking is past mending.
+    assert len(raised) <= 3
+    assert not [sent for sent in raised if b"The river" in sent]
+
+
+def test_a_whole_message_that_lost_only_its_last_event_gets_it(proxy, upstream):
+    upstream.plays(cut(says(ANSWER), "end_turn", drop=True))
+    assert Client(proxy, "anthropic").post(stream=True).data.endswith(b'{"type":"message_stop"}\n\n')
+    assert len(upstream.seen) == 1

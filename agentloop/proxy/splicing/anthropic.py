@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from agentloop.proxy.splicing.base import Outline, Splice, count_through, expect
+from agentloop.wire import sse
 from agentloop.wire.fields import Json
 
 _THINKING = ("thinking", "redacted_thinking")
 
 
 class MessagesSplice(Splice):
+    last_event = sse.event({"type": "message_stop"}, "message_stop")
+
     def __init__(self, outline: Outline, last: Json) -> None:
         expect(last, "content_block_delta", "content_block_stop")
         self._next: int = last["index"] + 1

@@ -10,6 +10,8 @@ Outline = Sequence[Json | str]
 class Splice(ABC):
     """Rewrites one continuation. What was sent before it ends in text, or in thinking that is complete."""
 
+    # What clients wait for after the finish reason, for a reply that was cut only just before it.
+    last_event = b""
     # The id that the client knows its reply by, and the one that the upstream stores it under.
     ids: tuple[str, str] | None = None
 
