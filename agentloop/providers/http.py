@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from functools import partial
 from importlib import import_module
+from inspect import iscoroutinefunction
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -24,10 +25,11 @@ from agentloop.providers.sdk import SdkClient, signed_in_anthropic_client
 from agentloop.providers.transport import Response, Transport
 from agentloop.providers.unlabelled import UnlabelledEnds
 from agentloop.wire import CODECS
-from agentloop.wire.codec import PURPOSE_HEADER
+from agentloop.wire.codec import PURPOSE_HEADER, Codec
 from agentloop.wire.errors import error_text, storable
-from agentloop.wire.fields import plain
+from agentloop.wire.fields import Json, plain
 from agentloop.wire.reader import ReplyReader
+from agentloop.wire.redaction import secrets_in_fields
 
 _CAP_FIELDS = {name for codec in CODECS.values() for name in codec.CAP_FIELDS}
 _DROPPED_BY = {NO_STREAM: "stream", NO_STREAM_OPTIONS: "stream_options"}
@@ -71,6 +73,21 @@ async def _report(message: AssistantMessage, request: Request, reply: Reply) -> 
         await reply.stop("full" if message.window_full else message.stop_reason)
 
 
+def _checked(params: Mapping[str, Any], codec: Codec, cap_field: str | None) -> Json:
+    # The loop would take a reply cut at a cap that it does not know of for a full window.
+    if caps := params.keys() & _CAP_FIELDS:
+        raise ValueError(f"set the output cap with Model(max_tokens=...), not with params[{min(caps)!r}]")
+    if codec.HISTORY_FIELD in params:
+        raise ValueError(f"the session writes {codec.HISTORY_FIELD!r}, so params cannot hold it")
+    if cap_field not in (None, *codec.CAP_FIELDS):
+        raise ValueError(f"cap_field is one of {codec.CAP_FIELDS}, not {cap_field!r}")
+    try:
+        copy: Json = plain(params)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"params must hold only JSON values: {error}") from None
+    return copy | ({cap_field: None} if cap_field else {})
+
+
 class HttpProvider:
     def __init__(
         self,
@@ -83,13 +100,11 @@ class HttpProvider:
         cap_field: str | None,
     ) -> None:
         codec = CODECS[format]
-        # The loop would take a reply cut at a cap that it does not know of for a full window.
-        if caps := params.keys() & _CAP_FIELDS:
-            raise ValueError(f"set the output cap with Model(max_tokens=...), not with params[{min(caps)!r}]")
-        if codec.HISTORY_FIELD in params:
-            raise ValueError(f"the session writes {codec.HISTORY_FIELD!r}, so params cannot hold it")
-        if cap_field not in (None, *codec.CAP_FIELDS):
-            raise ValueError(f"cap_field is one of {codec.CAP_FIELDS}, not {cap_field!r}")
+        params = _checked(params, codec, cap_field)
+        if client is not None and not iscoroutinefunction(getattr(client, "post", None)):
+            raise TypeError(
+                f"client must be an async client such as AsyncOpenAI, not {type(client).__name__}"
+            )
         if base_url:
             check_url(base_url := str(base_url), "base_url")
         self.name = name
@@ -100,7 +115,7 @@ class HttpProvider:
         self.shapes: dict[str, Shape] = {}
         self._codec, self._vendor = codec, ANTHROPIC if format == "anthropic" else OPENAI
         self._base_url, self._api_key, self._client = base_url, api_key, client
-        self._params = plain(params) | ({cap_field: None} if cap_field else {})
+        self._params = params
         self._tls = direct.Tls()
         self._unlabelled = UnlabelledEnds()
 
@@ -127,6 +142,9 @@ class HttpProvider:
                 return await stack.enter_async_context(direct.connect(address, self._tls))
         return SdkClient(client, self._vendor.version_path + path, import_module(sdk_name))
 
+    def _secrets(self, transport: Transport) -> set[str]:
+        return {*transport.secrets, *secrets_in_fields(self._params)}
+
     async def _respond(
         self, transport: Transport, encoder: RequestEncoder, request: Request, reply: Reply
     ) -> None:
@@ -134,18 +152,18 @@ class HttpProvider:
         try:
             headers = await self._exchange(transport, encoder, request, reader, reply)
             self._unlabelled.judge(request.model, reader)
-            message = reader.end(transport.secrets if reader.error else ())
+            message = reader.end(self._secrets(transport) if reader.reason is None or reader.error else ())
             await _report(message, request, reply)
             if message.error_message is None:
                 return
             failure = ProviderError(message.error_message, message.error_status, headers=headers)
         except ProviderError as error:
             failure = ProviderError(
-                storable(str(error), transport.secrets), error.status, headers=error.headers
+                storable(str(error), self._secrets(transport)), error.status, headers=error.headers
             )
         except Exception as error:
             text, status, wait, *_ = report_of(error, None, None, time.time())
-            failure = ProviderError(storable(text, transport.secrets), status, wait)
+            failure = ProviderError(storable(text, self._secrets(transport)), status, wait)
         finally:
             if (usage := reader.usage) != NO_USAGE:  # also of a reply that failed or was aborted
                 await reply.usage(usage.input, usage.output, usage.cache_read, usage.cache_write)
@@ -167,7 +185,7 @@ class HttpProvider:
                     continue
                 body, headers = Body(response.chunks, request.max_tokens, reply), _verdict_headers(response)
                 if response.status >= 300:
-                    text = error_text(response.status, await body.error_page(), transport.secrets)
+                    text = error_text(response.status, await body.error_page(), self._secrets(transport))
                     raise ProviderError(text, response.status, headers=headers)
                 encoder.prefixes.accepted()
                 await receive(body, reader, reply)

@@ -44,6 +44,14 @@ def secrets_in_headers(headers: Iterable[tuple[str, str]]) -> Iterator[str]:
                     yield from (pair, *pair.split(":", 1))
 
 
+def secrets_in_fields(value: object) -> Iterator[str]:
+    """A body may hold credentials too, such as those for a server's own MCP tools."""
+    if isinstance(value, dict):
+        yield from secrets_in_headers((name, one) for name, one in value.items() if isinstance(one, str))
+    for one in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from secrets_in_fields(one)
+
+
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Each secret goes as it is, and as a URL or JSON would spell it."""
     spellings = {

@@ -221,3 +221,24 @@ async def test_a_connection_without_tls_is_never_used_twice():
         async with session_on("openai", server.url, NO_RETRY) as session:
             assert [(await session.prompt("Hi")).text for _ in range(8)] == ["OK"] * 8
     assert server.connections == 8
+
+
+@pytest.mark.parametrize("shape", ['{"error": "%s"}', 'data: {"note": "%s"}\n\n'])
+async def test_a_credential_in_params_is_redacted_too(shape):
+    params = {"mcp_servers": [{"authorization_token": "made-up-token"}]}
+    with wire([shape % "No made-up-token"]) as server:
+        assert "No [redacted]" in (await ask("anthropic", base_url=server.url, params=params)).error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"client": "sync"}, "async client"),
+        ({"params": {"seed": object()}}, "JSON values"),
+        ({"params": {"messages": []}}, "the session writes"),
+        ({"cap_field": "cap"}, "cap_field is one of"),
+    ],
+)
+def test_a_bad_argument_is_refused_at_once(arguments, words):
+    with openai.OpenAI(api_key=KEY) as sync, pytest.raises((TypeError, ValueError), match=words):
+        agentloop.openai_provider(**{name: sync if one == "sync" else one for name, one in arguments.items()})
