@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from actors.channels import CancelToken, Inbox
 from actors.domain.conversation.cleaning import clean_reply
@@ -103,7 +104,7 @@ class Client:
         message = self._final(end.message, provider, call, abort)
         if self._observer:
             self._observer.request_ended(message)
-        return end if message is end.message else evolve(end, message=message)
+        return end if message is end.message else replace(end, message=message)
 
     def close(self) -> None:
         if self._timer is not None:

@@ -3,7 +3,8 @@
 import asyncio
 from inspect import isawaitable
 
-from attrs import define, evolve, field
+from attrs import define, field
+from msgspec.structs import replace
 
 from actors.channels import Inbox, Outbox, is_callees_fault
 from actors.client import Client, stray
@@ -85,7 +86,7 @@ class Compactor:
         except _Halt as halt:
             result = halt.result
         if isinstance(result, Failure):
-            result = evolve(result, cause=self._cause)
+            result = replace(result, cause=self._cause)
         learned = repair.inputs.estimator, tuple(repair.writers.values()), repair.unavailable
         return CompactionDone(order.request_id, result, *learned, order.spending)
 

@@ -1,6 +1,6 @@
 """The middleware actor. Deltas pass through untouched; handlers see a message only when it has ended."""
 
-from attrs import frozen
+from msgspec import Struct
 
 from actors.channels import Inbox, Outbox
 from actors.domain.errors import ActorError, HandlerError
@@ -11,8 +11,7 @@ from actors.protocol import End, Ping, ProviderOutput, Reviewed, Streamed
 from actors.tracing import Trace
 
 
-@frozen
-class Middleware:
+class Middleware(Struct, frozen=True):
     inbox: Inbox[ProviderOutput]
     session: Outbox[Streamed]
     compactor: Outbox[Streamed]

@@ -12,9 +12,10 @@ Every `Call` gets exactly one `End`, on success, failure, stall and abort alike,
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import Context, ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from attrs import field, frozen
+from msgspec import Struct
 
 from actors.channels import CancelToken, Inbox, Outbox
 from actors.domain.answers import Output
@@ -63,8 +64,7 @@ class End:
     checked: bool = field(default=False, kw_only=True, repr=False)
 
 
-@frozen
-class Reviewed:
+class Reviewed(Struct, frozen=True):
     """An `End` that has been through the handlers. When one of them is at fault, the message is the original."""
 
     request_id: RequestId
@@ -73,15 +73,13 @@ class Reviewed:
     mistake: HandlerError | None = None
 
 
-@frozen
-class Overdue:
+class Overdue(Struct, frozen=True):
     """A cancelled call has not been ended."""
 
     request_id: RequestId
 
 
-@frozen
-class CompactionOrder:
+class CompactionOrder(Struct, frozen=True):
     request_id: RequestId
     inputs: RepairInput
     plan: Plan | TryPromptAlone | NeverFits
@@ -95,13 +93,11 @@ class CompactionOrder:
     spending: Spending
 
 
-@frozen
-class Cancelled:
+class Cancelled(Struct, frozen=True):
     """By the hook, or by an abort."""
 
 
-@frozen
-class CompactionDone:
+class CompactionDone(Struct, frozen=True):
     request_id: RequestId
     result: Repaired | NeverFits | Failure | Cancelled | HandlerError
     # What its requests have shown: of the reader's window, of each writer, and of those that could not answer.
@@ -111,7 +107,7 @@ class CompactionDone:
     spending: Spending
 
 
-class CallEnded(NamedTuple):
+class CallEnded(Struct, frozen=True):
     """From a tool call's task."""
 
     call: ToolCall
@@ -119,14 +115,14 @@ class CallEnded(NamedTuple):
     exception: BaseException | None
 
 
-class Caller(NamedTuple):
+class Caller(Struct, frozen=True):
     """What a prompt's tools get from whoever sent it."""
 
     context: Context
     deps: Any
 
 
-class Prompt(NamedTuple):
+class Prompt(Struct, frozen=True):
     # None resumes the unfinished prompt, with these decisions on its pending calls.
     message: UserMessage | None
     abort: CancelToken
@@ -137,13 +133,13 @@ class Prompt(NamedTuple):
     deny: Mapping[str, str] | None
 
 
-class CompactNow(NamedTuple):
+class CompactNow(Struct, frozen=True):
     instructions: str
     abort: CancelToken
     done: Future[CompactionResult]
 
 
-class Branch(NamedTuple):
+class Branch(Struct, frozen=True):
     entry_id: str
     done: Future[None]
 
@@ -152,13 +148,13 @@ class Close:
     """End, once the commands before this have settled."""
 
 
-class Enqueue(NamedTuple):
+class Enqueue(Struct, frozen=True):
     message: UserMessage
     # Otherwise it is a follow-up.
     steers: bool
 
 
-class Snapshot(NamedTuple):
+class Snapshot(Struct, frozen=True):
     """The session's state at one moment."""
 
     tokens: int
@@ -188,7 +184,7 @@ class ProviderActor(Protocol):
         """Called once a session. Answer each call in the inbox, and return when the inbox ends."""
 
 
-class Endpoint(NamedTuple):
+class Endpoint(Struct, frozen=True):
     """A provider, as the actors that call it know it."""
 
     name: str
@@ -227,16 +223,19 @@ class Tool:
     timeout: float | None = None
 
 
+Deps = TypeVar("Deps")
+
+
 @frozen
-class ToolContext:
+class ToolContext(Generic[Deps]):
     """Given to a tool's parameter of this type, which the model never sees."""
 
     call_id: str
-    deps: Any = None
+    deps: Deps = field(default=None)
 
 
 # Set in the task of each call.
-current_call: ContextVar[ToolContext] = ContextVar("current_call")
+current_call: ContextVar[ToolContext[Any]] = ContextVar("current_call")
 
 
 class RequestObserver(Protocol):

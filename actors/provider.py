@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from functools import partial
 from typing import Any, Literal
 
+import anyio
 from attrs import evolve, field, frozen
 
 from actors.channels import Inbox, Outbox, is_callees_fault
@@ -177,18 +177,29 @@ class FunctionActor:
     shapes: dict[str, Shape] = field(factory=dict, eq=False, repr=False)
 
     async def run(self, inbox: Inbox[Call], outbox: Outbox[ProviderOutput]) -> None:
-        call_later = asyncio.get_running_loop().call_later
-        async for call in inbox:
-            reply, cause = Reply(call, outbox), None
-            if not call.cancel.cancelled:
-                end_soon = partial(call_later, PATIENCE, reply._end, self.name, call, None)
-                call.cancel.on_cancel(end_soon)
-                with call.cancel.scope():
-                    try:
-                        await self.function(call.request, reply)
-                    except BaseException as error:
-                        if not is_callees_fault(error):
-                            raise
-                        cause = sole_exception(error)
-                call.cancel.forget(end_soon)
-            reply._end(self.name, call, cause)
+        while inbox.size or not inbox.is_closed:
+            # One scope serves until a call is cancelled. One for each call would be a tenth of a turn's cost.
+            with anyio.CancelScope() as scope:
+                async for call in inbox:
+                    await self._answer(call, Reply(call, outbox), scope)
+                    if scope.cancel_called:
+                        break
+
+    async def _answer(self, call: Call, reply: Reply, scope: anyio.CancelScope) -> None:
+        def stop() -> None:
+            scope.cancel()
+            asyncio.get_running_loop().call_later(PATIENCE, reply._end, self.name, call, None)
+
+        cause = None
+        if not call.cancel.cancelled:
+            call.cancel.on_cancel(stop)
+            try:
+                await self.function(call.request, reply)
+            except BaseException as error:
+                if not is_callees_fault(error):
+                    if scope.cancel_called:
+                        reply._end(self.name, call, None)
+                    raise
+                cause = sole_exception(error)
+            call.cancel.forget(stop)
+        reply._end(self.name, call, cause)

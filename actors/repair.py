@@ -6,7 +6,9 @@ This needs no actor. The compactor runs it for a session, and the proxy for a cl
 from collections.abc import Sequence
 from typing import Protocol
 
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.domain.classify import Verdict
 from actors.domain.compaction import summaries
@@ -41,8 +43,7 @@ from actors.domain.shape import ORIGINAL, Shape
 PROBE_TOKENS = 16
 
 
-@frozen
-class Writer:
+class Writer(Struct, frozen=True):
     """A model that may be asked, and what is known of it."""
 
     # Tells it from the others. The host chooses it.
@@ -131,7 +132,7 @@ class Repair:
         tokens = summaries.size_after(self.inputs, plan, notes, self._summariser.estimator.density)
         if isinstance(tokens, Failure):
             return tokens
-        return Repaired(plan, evolve(plan.carried, notes=notes), self._usage, tokens)
+        return Repaired(plan, replace(plan.carried, notes=notes), self._usage, tokens)
 
     async def _settle(self, plan: Plan | TryPromptAlone | NeverFits | None) -> Plan | NeverFits:
         while isinstance(plan, TryPromptAlone):
@@ -166,10 +167,10 @@ class Repair:
         """Returns whether the reader's window has shrunk."""
         key, learned, known = self._order[0], self._summariser.estimator, self.inputs.estimator
         if key != self._reader:
-            self.writers[key] = evolve(self.writers[key], estimator=learned)
+            self.writers[key] = replace(self.writers[key], estimator=learned)
         elif learned.window < known.window:
-            known = evolve(known, window=learned.window, ceiling=learned.ceiling, accepted=learned.accepted)
-            self.inputs = evolve(self.inputs, estimator=known)
+            known = replace(known, window=learned.window, ceiling=learned.ceiling, accepted=learned.accepted)
+            self.inputs = replace(self.inputs, estimator=known)
             return True
         return False
 
@@ -234,7 +235,7 @@ class Repair:
             match action:
                 case Accept():
                     if before.reshapes:
-                        self.writers[key] = evolve(
+                        self.writers[key] = replace(
                             writer, shape=request.shape, changes=before.reshapes[-1].changes
                         )
                     return reply, None
@@ -248,5 +249,5 @@ class Repair:
                     raise _FellBack(action.failure)
                 case Stop():
                     raise _Failed(
-                        evolve(action.failure, error=f"The summary request failed: {action.failure.error}")
+                        replace(action.failure, error=f"The summary request failed: {action.failure.error}")
                     )

@@ -2,7 +2,8 @@
 
 from typing import Any, Generic, Protocol, TypeVar
 
-from attrs import evolve, frozen
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.channels import Outbox
 from actors.domain.classify import Verdict
@@ -19,15 +20,14 @@ class Logger(Protocol):
     def info(self, event: str, /, **fields: Any) -> object: ...
 
 
-@frozen
-class Trace:
+class Trace(Struct, frozen=True):
     logger: Logger
     session: str
     with_text: bool
     actor: str = "session"
 
     def of(self, actor: str) -> "Trace":
-        return evolve(self, actor=actor)
+        return replace(self, actor=actor)
 
     def __call__(self, event: str, request: RequestId, text: str | None = None, **fields: object) -> None:
         """`text` is anything that a user or a model wrote. Errors count, as they may quote the request."""
@@ -41,8 +41,7 @@ class Trace:
         self("verdict", request, reply.error_message, kind=verdict.kind, rule=verdict.rule, **figures)
 
 
-@frozen
-class TracedOutbox(Generic[T]):
+class TracedOutbox(Struct, Generic[T], frozen=True):
     outbox: Outbox[T]
     trace: Trace
     to: str

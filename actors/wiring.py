@@ -1,11 +1,12 @@
 """Make the four actors of a session, and join them with channels."""
 
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from actors.channels import Inbox, Outbox
 from actors.client import Client
-from actors.compactor import Compactor
 from actors.domain.conversation.entries import SHAPE, WINDOW, Entry
 from actors.domain.conversation.recall import RECALL
 from actors.domain.hooks import BeforeCompactHook, MessageEndHandler
@@ -38,7 +39,7 @@ from actors.supervisor import Supervisor
 Choice = tuple[ProviderActor, Model]
 
 
-class Settings(NamedTuple):
+class Settings(Struct, frozen=True):
     # Who answers, in order of choice; and who writes summaries, if that is another.
     models: Sequence[Choice]
     summariser: Choice | None
@@ -78,6 +79,8 @@ async def start(
         ]
 
     def compactor(inbox: Inbox[CompactorInput]) -> Coroutine[Any, Any, None]:
+        from actors.compactor import Compactor
+
         return Compactor(
             inbox=inbox,
             session=supervisor.link("compactor", "session", to_session),

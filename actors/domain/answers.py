@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
-from attrs import frozen
+from msgspec import Struct
 
 from actors.domain.conversation.cleaning import user_message
 from actors.domain.conversation.messages import UserMessage
@@ -14,8 +14,7 @@ MOST_ANSWERS = 3
 _COMPLAINT = "That answer does not fit the type that was asked for: "
 
 
-@frozen
-class Output:
+class Output(Struct, frozen=True):
     """The type that a prompt's answer must have."""
 
     schema: Mapping[str, Any]

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from attrs import field, frozen
 from attrs.validators import gt, instance_of
+from msgspec import Struct
 
 from actors.domain.conversation.messages import Message
 from actors.domain.shape import ORIGINAL, Shape
@@ -94,8 +95,7 @@ class Request:
     settled: int = 0
 
 
-@frozen
-class RequestId:
+class RequestId(Struct, frozen=True):
     purpose: Purpose
     run: int
     number: int

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from attrs import frozen
+from msgspec import Struct
 
 from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, ToolCall, Usage, UserMessage
 
@@ -11,8 +12,7 @@ Outcome = Literal["answered", "truncated", "failed", "aborted", "paused"]
 CompactionReason = Literal["threshold", "overflow", "manual", "saving"]
 
 
-@frozen
-class Failure:
+class Failure(Struct, frozen=True):
     """Why something stopped, and what the user can do about it."""
 
     error: str
@@ -20,8 +20,7 @@ class Failure:
     cause: BaseException | None = None
 
 
-@frozen
-class Finish:
+class Finish(Struct, frozen=True):
     outcome: Outcome
     failure: Failure | None = None
 

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from attrs import define
+from msgspec import Struct
 
 from actors.domain.compaction.sizing import weigh
 from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, Usage
@@ -12,8 +12,7 @@ from actors.domain.results import Failure
 _ADVICE = "Call resume() to go on with a fresh budget, or raise the budget."
 
 
-@define
-class Spending:
+class Spending(Struct):
     budget: Budget | None = None
     # On the clock that `refusal` is given.
     started: float = 0

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TypeVar, assert_never
 
-from attrs import define, evolve, field
+from attrs import evolve
+from msgspec import Struct, field
 
 from actors.channels import CancelToken
 from actors.domain.compaction.planning import plan_repair
@@ -31,8 +32,7 @@ from actors.session.tools import ToolRunner
 T = TypeVar("T")
 
 
-@define
-class SessionActor:
+class SessionActor(Struct):
     attempts: Attempts
     tools: ToolRunner
     compacting: Compacting
@@ -44,8 +44,8 @@ class SessionActor:
     budget: Budget | None
     max_turns: int
     # Of the commands before the latest, and of the latest.
-    _usage: Usage = field(init=False, default=NO_USAGE)
-    _spending: Spending = field(init=False, factory=Spending)
+    _usage: Usage = NO_USAGE
+    _spending: Spending = field(default_factory=Spending)
 
     def snapshot(self) -> Snapshot:
         history, mailbox = self.history, self.mailbox
@@ -182,14 +182,18 @@ class SessionActor:
             mailbox.steering.clear()
             mailbox.follow_ups.clear()
         result = PromptResult(
-            finish.outcome, last and last.reply, undelivered, usage=self._spending.usage, output=loop.answer
+            finish.outcome,
+            last.reply if last else None,
+            undelivered,
+            usage=self._spending.usage,
+            output=loop.answer,
         )
         if failure := finish.failure:
             result = evolve(
                 result,
                 error=failure.error,
                 advice=failure.advice,
-                cause=failure.cause or (last and last.cause),
+                cause=failure.cause or (last.cause if last else None),
             )
         elif finish.outcome == "paused":
             result = evolve(result, pending=self.history.pending_calls())

@@ -1,9 +1,9 @@
 """Make one request, then judge and record its reply."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from attrs import define, field
+from msgspec import Struct
 
 from actors.channels import CancelToken
 from actors.client import Client
@@ -24,7 +24,7 @@ from actors.session.tools import ToolRunner
 from actors.tracing import Trace
 
 
-class Recorded(NamedTuple):
+class Recorded(Struct, frozen=True):
     """An attempt that has ended."""
 
     request: Request
@@ -35,17 +35,16 @@ class Recorded(NamedTuple):
     cause: BaseException | None
 
 
-@define
-class Attempts:
+class Attempts(Struct):
     client: Client
     history: History
     models: Models
     tools: ToolRunner
     announcer: Announcer
     trace: Trace | None
-    runs: int = field(init=False, default=0)
+    runs: int = 0
     # Of the latest request, which is what any decision in a trace is about.
-    request_id: RequestId = field(init=False, default=RequestId("reply", 0, 0))
+    request_id: RequestId = RequestId("reply", 0, 0)
 
     def note(self, event: str, text: str | None = None, **fields: object) -> None:
         if self.trace:
@@ -96,7 +95,7 @@ class Attempts:
                 calls = self.tools.first_status(tool_calls if reply is end.message else reply.tool_calls)
         entry_id = await history.add_reply(reply, size, estimator.window, calls)
         if not reply.failed:
-            self.models.after_reply(weight, reply.usage)
+            self.models.after_reply(weight, reply.measured)
         if end.mistake:
             self.announcer.fail(end.mistake)
         emit(events.MessageEnd(reply, entry_id))

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from attrs import define, evolve, field
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from actors.channels import CancelToken, Outbox
 from actors.domain import events
@@ -26,19 +26,18 @@ from actors.session.mailbox import Announcer, Mailbox
 from actors.session.models import Models
 
 CANCELLED = Failure("The compaction was cancelled, and the context does not fit.", "Let a compaction run.")
-# Looking for old tool traffic reads the whole context, so it waits until that has grown by this share.
-LOOK_AGAIN_SHARE = 1 / 32
+# Looking for old tool traffic reads the whole context, so it waits until that has grown by this share of a step.
+LOOK_AGAIN_SHARE = 1 / 6
 
 
-class Compacted(NamedTuple):
+class Compacted(Struct, frozen=True):
     result: CompactionResult
     problem: Failure | NeverFits | None
     # Why the model that answers could not write the summary, when another could be asked.
     unavailable: Failure | None
 
 
-@define
-class Compacting:
+class Compacting(Struct):
     policy: Compaction
     compactor: Outbox[CompactionOrder]
     attempts: Attempts
@@ -47,8 +46,8 @@ class Compacting:
     mailbox: Mailbox
     announcer: Announcer
     # The weight at which old tool traffic was last looked for, at each share of a step.
-    _looked_at: dict[float, int] = field(init=False, factory=dict)
-    _last_request: float | None = field(init=False, default=None)
+    _looked_at: dict[float, int] = field(default_factory=dict)
+    _last_request: float | None = None
 
     def is_short_of_room(self) -> bool:
         history, estimator = self.history, self.models.current.estimator
@@ -68,7 +67,11 @@ class Compacting:
         self._last_request = now
         is_cold = last is not None and now - last > masking.CACHE_SECONDS
         share = masking.CACHE_EXPIRED if is_cold else masking.BETWEEN_PROMPTS if starts_prompt else 1
-        if abs(weight - self._looked_at.get(share, 0)) < weight * LOOK_AGAIN_SHARE:
+        step = masking.step_for(weight, self.models.current.estimator.window) * share
+        if (
+            weight < masking.MASK_AGE + step
+            or abs(weight - self._looked_at.get(share, 0)) < step * LOOK_AGAIN_SHARE
+        ):
             return None
         self._looked_at[share] = weight
         inputs = self.inputs("saving")
@@ -98,7 +101,7 @@ class Compacting:
         # A stated limit is worth keeping. A guess from the size of one paste is not.
         if learned.ceiling < (known := self.models.current.estimator).ceiling:
             await self.models.learn_window(
-                evolve(known, window=min(known.window, learned.ceiling), ceiling=learned.ceiling)
+                replace(known, window=min(known.window, learned.ceiling), ceiling=learned.ceiling)
             )
         self.models.after_removal()
         return refusal.failure
@@ -114,7 +117,7 @@ class Compacting:
     ) -> Compacted:
         emit, before, current = self.announcer.emit, inputs.size, self.models.current
         emit(events.CompactionStart(inputs.reason, before))
-        reader = evolve(current.as_writer(), shape=shape)
+        reader = replace(current.as_writer(), shape=shape)
         writers = tuple(reader if writer.key == reader.key else writer for writer in self.models.writers())
         instructions = "\n".join(filter(None, (self.policy.instructions, instructions)))
         self.compactor.send(
@@ -127,7 +130,7 @@ class Compacting:
                 writers,
                 instructions,
                 abort,
-                evolve(spending),
+                replace(spending),
             )
         )
         while not isinstance(done := await anext(self.mailbox.inbox), CompactionDone):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence, Set
 
 from attrs import evolve
+from msgspec.structs import replace
 
 from actors.domain.compaction.sizing import SizeEstimator
 from actors.domain.compaction.windows import restored
@@ -151,7 +152,7 @@ class Models:
     def _turn_to(self, state: ModelState) -> None:
         if not state.estimator.calibrated:  # another tokenizer is a better guess than none
             density = self.current.estimator.unanchored(self._history.weight).density
-            state.estimator = evolve(state.estimator, density=max(density, state.estimator.density))
+            state.estimator = replace(state.estimator, density=max(density, state.estimator.density))
         self.current = state
         self._history.read_as(state.reader)
         self.measure_afresh()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import define, field
+from msgspec import Struct
 
 from actors.channels import CancelToken
 from actors.domain import events
@@ -29,8 +29,7 @@ from actors.session.tools import CUT_OFF, ToolRunner
 _Setback = Wait | Reshape | Compact | FallBack | Stop
 
 
-@define
-class PromptLoop:
+class PromptLoop(Struct):
     """Each method that returns None lets the next turn start."""
 
     attempts: Attempts
@@ -48,13 +47,13 @@ class PromptLoop:
     unanswered: Unanswered
     # User messages that enter at the start of the next turn.
     arriving: list[UserMessage]
-    last: Recorded | None = field(init=False, default=None)
+    last: Recorded | None = None
     # The typed answer.
-    answer: Any = field(init=False, default=None)
-    _replies: int = field(init=False, default=0)
-    _progress: Progress = field(init=False, default=FRESH)
+    answer: Any = None
+    _replies: int = 0
+    _progress: Progress = FRESH
     # The entries of the answers that did not fit the type.
-    _misfits: tuple[str, ...] = field(init=False, default=())
+    _misfits: tuple[str, ...] = ()
 
     async def converse(self, deny: Mapping[str, str] | None = None) -> Finish:
         """With `deny`, the prompt is a resumed one, and its calls that have not started are run first."""
@@ -198,7 +197,7 @@ class PromptLoop:
         """After an answer: compact for the next prompt, then take up any message sent meanwhile."""
         self.recovering.end_retries(success=False)
         if finish.has_answer and self.last and self.compacting.is_short_of_room():
-            overflowed = self.last.reply.usage.prompt_tokens > self.models.current.estimator.window
+            overflowed = self.last.reply.measured.prompt_tokens > self.models.current.estimator.window
             if aborted := await self.recovering.make_room("overflow" if overflowed else "threshold"):
                 return aborted
         return None if self._takes_more(finish) else finish

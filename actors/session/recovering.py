@@ -4,7 +4,8 @@ import asyncio
 import math
 from typing import assert_never
 
-from attrs import define, evolve, field
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.channels import CancelToken
 from actors.domain import events
@@ -41,8 +42,7 @@ from actors.session.mailbox import Announcer
 from actors.session.models import Models
 
 
-@define
-class Recovering:
+class Recovering(Struct):
     """Each method that returns None lets the request be made, or made again."""
 
     rules: Rules
@@ -54,13 +54,13 @@ class Recovering:
     abort: CancelToken
     spending: Spending
     unanswered: Unanswered
-    _state: Recovery = field(init=False, default=START)
+    _state: Recovery = START
     # The retries that subscribers have been told of, and have not yet heard the end of.
-    _announced: int = field(init=False, default=0)
+    _announced: int = 0
     # The keys of the models that could not answer this request.
-    _failed: frozenset[int] = field(init=False, default=frozenset())
+    _failed: frozenset[int] = frozenset()
     # The context's weight when room was last made. Infinite once that has failed: the provider is then the judge.
-    _dealt_with: float = field(init=False, default=-1)
+    _dealt_with: float = -1
 
     @property
     def shape(self) -> Shape:
@@ -69,13 +69,13 @@ class Recovering:
     def renew(self) -> None:
         """A new message from the user renews the one compaction."""
         if self._state.compacted:
-            self._state = evolve(self._state, compacted=False)
+            self._state = replace(self._state, compacted=False)
 
     async def decide(self, last: Recorded) -> Action:
         before = self._state
         if last.verdict is None and before is START and not self._failed:
             return ACCEPT  # as the machine would, at a small part of the cost
-        rules = evolve(self.rules, may_fall_back=self.models.has_other(self._failed))
+        rules = replace(self.rules, may_fall_back=self.models.has_other(self._failed))
         self._state, action = step(before, self._attempt(last), rules)
         if not last.reply.failed:
             self.end_retries(success=True)

@@ -5,7 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 import anyio
-from attrs import define, evolve
+from attrs import evolve
+from msgspec import Struct
 
 from actors.channels import CancelToken
 from actors.domain import events
@@ -28,8 +29,7 @@ def _ids(calls: Sequence[ToolCall]) -> tuple[str, ...]:
     return tuple([call.id for call in calls])
 
 
-@define
-class ToolRunner:
+class ToolRunner(Struct):
     tools: Mapping[str, Tool]
     history: History
     mailbox: Mailbox

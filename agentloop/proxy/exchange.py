@@ -5,6 +5,7 @@ from typing import assert_never
 
 from aiohttp import web
 from attrs import evolve
+from msgspec.structs import replace
 
 from actors.domain.classify import Verdict
 from actors.domain.compaction.sizing import SMALLEST_GUESS
@@ -76,7 +77,7 @@ class Exchange:
         await conversation.load()
         request, estimator = conversation.request(), conversation.estimator(self._sent_bytes)
         if reply.failed:  # doubtful words are weighed against the most that is known to fit
-            estimator = evolve(estimator, window=max(estimator.accepted, 2 * SMALLEST_GUESS))
+            estimator = replace(estimator, window=max(estimator.accepted, 2 * SMALLEST_GUESS))
         cap = min(filter(None, (request.max_tokens, conversation.cap, conversation.shape.max_tokens)))
         request = evolve(request, max_tokens=cap)
         reply, verdict = examine(reply, request, conversation.weight(), estimator, cap)

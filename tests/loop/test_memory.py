@@ -52,10 +52,7 @@ class Agent:
     @property
     def rewrites(self):
         replies = [request.messages for request in self.requests if request.purpose == "reply"]
-        return sum(
-            later[: len(earlier)] != list(earlier)
-            for earlier, later in pairwise(replies)
-        )
+        return sum(later[: len(earlier)] != list(earlier) for earlier, later in pairwise(replies))
 
 
 async def test_old_results_are_masked_in_large_steps_and_their_names_and_calls_stay():

@@ -1,6 +1,7 @@
 """Everything that a repair is planned from."""
 
-from attrs import evolve, frozen
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.domain.classify import Verdict
 from actors.domain.compaction import shares
@@ -13,8 +14,7 @@ from actors.domain.results import CompactionReason
 from actors.domain.shape import ORIGINAL, Shape
 
 
-@frozen
-class Rejection:
+class Rejection(Struct, frozen=True):
     verdict: Verdict
     # The output cap of the rejected request.
     cap: int
@@ -22,8 +22,7 @@ class Rejection:
     filled: int | None = None
 
 
-@frozen
-class RepairInput:
+class RepairInput(Struct, frozen=True):
     reason: CompactionReason
     items: tuple[Item, ...]
     preamble_weight: int
@@ -78,14 +77,14 @@ class RepairInput:
         self, entry_id: str, reply: AssistantMessage, verdict: Verdict, cap: int
     ) -> "RepairInput":
         """The inputs once the attempt `entry_id` is set aside and its lesson is learned."""
-        before = evolve(self, items=tuple(item for item in self.items if item.entry_id != entry_id))
+        before = replace(self, items=tuple(item for item in self.items if item.entry_id != entry_id))
         if reply.stop_reason == "length":
             # A provider with a lower output cap of its own stops early too, so this teaches no window.
-            return evolve(before, rejection=Rejection(verdict, cap, before.size + reply.usage.output))
+            return replace(before, rejection=Rejection(verdict, cap, before.size + reply.usage.output))
         estimator = self.estimator
         if not self.images_caused(verdict):
             estimator = estimator.after_rejection(self.weight, cap, verdict, self.is_bare)
-        return evolve(before, estimator=estimator, rejection=Rejection(verdict, cap))
+        return replace(before, estimator=estimator, rejection=Rejection(verdict, cap))
 
     def after_probe(self, usage: Usage, cap: int, rejection: Verdict | None) -> "RepairInput":
         """The inputs once the pending prompt has been sent by itself."""
@@ -93,7 +92,7 @@ class RepairInput:
         alone = estimator.anchored_at(0, 0)
         if rejection:
             alone = alone.after_rejection(weight, cap, rejection)
-            return evolve(self, estimator=evolve(estimator, density=alone.density, ceiling=alone.ceiling))
+            return replace(self, estimator=replace(estimator, density=alone.density, ceiling=alone.ceiling))
         alone = alone.after_reply(weight, usage).unanchored(weight)
-        estimator = evolve(estimator, density=alone.density, window=alone.window, accepted=alone.accepted)
-        return evolve(self, estimator=estimator, prompt_accepted=True)
+        estimator = replace(estimator, density=alone.density, window=alone.window, accepted=alone.accepted)
+        return replace(self, estimator=estimator, prompt_accepted=True)

@@ -9,9 +9,10 @@ rewrite of the prompt cache, so changes are made in large steps.
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from attrs import evolve
+from msgspec import Struct
 
 from actors.domain.compaction.clipping import how_to_recall
 from actors.domain.compaction.names import all_text, first_that_fit, names_in, strings_in
@@ -24,9 +25,9 @@ MASK_AGE = 5_000
 # Anything large also stays until this share of its own size has followed, as it may be what the talk is about.
 OWN_SIZE_AGE = 1 / 2
 # Code that the model wrote is edited again for much longer.
-FOLD_AGE = 30_000
+FOLD_AGE = 28_000
 # At this gain, what the old traffic has cost in cache reads is about what rewriting the cache costs.
-STEP = 26_000
+STEP = 23_000
 # The step grows with the context, which is what has to be rewritten.
 STEP_SHARE = 1 / 5
 # With less room than this, there is too little old traffic to be worth a rewrite before a summary is due.
@@ -50,7 +51,7 @@ _MASK, _FOLD, _NAMED = "[Masked", "[Masked, with", " It named: "
 REASON = "it is old tool traffic"
 
 
-class OldTraffic(NamedTuple):
+class OldTraffic(Struct, frozen=True):
     """Positions in the context, in order."""
 
     masked: list[int]
@@ -134,8 +135,9 @@ def _fold(items: Sequence[Item], run: list[int], shown: set[str], recall: bool) 
     note = f"{_FOLD} the calls around it ({counts}): {hint}.{_named(names)}"
     note += "".join(["\nAmong the calls, in order:", *(f"\n{line}" for line in commands)] if commands else ())
     said = "\n\n".join(filter(None, (reply.text for reply in replies.values())))
-    reply = (*([Text(said)] if said else []), evolve(kept, arguments=_shortened(kept.arguments)))
-    result = (Text(f"{note}]"),)
+    call = evolve(kept, arguments=_shortened(kept.arguments))
+    reply: Content = (Text(said), call) if said else (call,)
+    result: Content = (Text(f"{note}]"),)
     gains = weigh(reply) + weigh(result) < sum(items[at].weight for at in run)
     return dict.fromkeys(run) | {last: reply, last + 1: result} if gains else {}
 

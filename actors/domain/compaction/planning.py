@@ -10,9 +10,10 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 from attrs import evolve
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.domain.compaction import masking, shares
 from actors.domain.compaction.carrying import carry
@@ -51,7 +52,7 @@ ROOMIER_CAP = 2
 SMALLEST_ROOM = SMALLEST_GUESS / 2
 
 
-class _Sized(NamedTuple):
+class _Sized(Struct, frozen=True):
     item: Item
     tokens: float
     edit: Edit | None = None
@@ -311,7 +312,7 @@ class _Planner:
             if item.entry_id not in kept_ids and item.entry_id not in self.refused_ids
         ]
         carried = carry(gone, pinned, target / density, spare / density)
-        optional = weigh_text(evolve(carried, unanswered=()).render()[0])
+        optional = weigh_text(replace(carried, unanswered=()).render()[0])
         return Plan(
             edits=tuple(part.edit for part in kept if part.edit),
             replaced=tuple(replaced),

@@ -1,6 +1,6 @@
 """What the planner may answer."""
 
-from attrs import frozen
+from msgspec import Struct
 
 from actors.domain.conversation.context import Item
 from actors.domain.conversation.messages import Content, Usage
@@ -8,16 +8,14 @@ from actors.domain.conversation.summary import NO_SUMMARY, Summary
 from actors.domain.results import Failure
 
 
-@frozen
-class Edit:
+class Edit(Struct, frozen=True):
     target_id: str
     # None leaves it out.
     content: Content | None
     reason: str
 
 
-@frozen
-class Plan:
+class Plan(Struct, frozen=True):
     """With no edits and nothing replaced, the repair is the request's new output cap."""
 
     edits: tuple[Edit, ...] = ()
@@ -33,19 +31,16 @@ class Plan:
     kept_tokens: float = 0
 
 
-@frozen
-class TryPromptAlone:
+class TryPromptAlone(Struct, frozen=True):
     """The prompt may not fit by itself. Send it alone before any history is given up for it."""
 
 
-@frozen
-class NeverFits:
+class NeverFits(Struct, frozen=True):
     omit: tuple[str, ...]
     failure: Failure
 
 
-@frozen
-class Repaired:
+class Repaired(Struct, frozen=True):
     """A plan that has been carried out."""
 
     plan: Plan

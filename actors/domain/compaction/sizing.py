@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from math import ceil
 
 import msgspec
-from attrs import evolve, frozen
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.domain.classify import Verdict
 from actors.domain.conversation.messages import Content, Image, Opaque, Text, Thinking, ToolCall, Usage
@@ -86,8 +87,7 @@ def _plausible(density: float) -> float:
     return MIN_DENSITY if density < MIN_DENSITY else MAX_DENSITY if density > MAX_DENSITY else density
 
 
-@frozen
-class SizeEstimator:
+class SizeEstimator(Struct, frozen=True):
     # The size to keep to. It is below the ceiling only when it is a guess.
     window: int
     # The lowest limit that was declared or stated.
@@ -175,12 +175,12 @@ class SizeEstimator:
 
     def anchored_at(self, tokens: int, weight: int) -> "SizeEstimator":
         """The context was rewritten, so earlier usage no longer describes it."""
-        return evolve(self, anchor_tokens=tokens, anchor_weight=weight, peak=(0, 0))
+        return replace(self, anchor_tokens=tokens, anchor_weight=weight, peak=(0, 0))
 
     def unanchored(self, weight: int) -> "SizeEstimator":
         """For other text of the same kind as a context of `weight`."""
         overall = self.size(weight) / weight if weight > SAMPLE_WEIGHT else self.density
-        return evolve(self, density=_plausible(overall), anchor_tokens=0, anchor_weight=0, peak=(0, 0))
+        return replace(self, density=_plausible(overall), anchor_tokens=0, anchor_weight=0, peak=(0, 0))
 
     def blames_cap(self, weight: int, cap: int, verdict: Verdict) -> bool:
         """Whether the size that a rejection states is our input plus the output cap."""
@@ -212,14 +212,14 @@ class SizeEstimator:
         accepted = estimator.accepted if estimator.accepted < tokens else 0
         guess = limit or max(accepted, tokens // 2, SMALLEST_GUESS)
         ceiling = min(self.ceiling, limit or self.ceiling)
-        return evolve(estimator, window=min(self.window, guess), ceiling=ceiling, accepted=accepted)
+        return replace(estimator, window=min(self.window, guess), ceiling=ceiling, accepted=accepted)
 
     def _recalibrated(self, weight: int, tokens: int) -> "SizeEstimator":
         if self.calibrated and weight > self.anchor_weight and tokens > self.anchor_tokens:
             # The anchor was measured, so the surprise lies in what came after it.
-            return evolve(
+            return replace(
                 self, density=_plausible((tokens - self.anchor_tokens) / (weight - self.anchor_weight))
             )
         density = _plausible(tokens / weight)
         accepted = self.accepted if self.calibrated else int(self.accepted * density / self.density)
-        return evolve(self, density=density, accepted=accepted, anchor_tokens=0, anchor_weight=0)
+        return replace(self, density=density, accepted=accepted, anchor_tokens=0, anchor_weight=0)

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.domain.classify import Verdict
 from actors.domain.compaction.clipping import clip_text
@@ -55,8 +57,7 @@ EXPLAINED_SHRINK, BLIND_SHRINK = 0.9, 0.5
 MOSTLY_THINKING = 1 / 8
 
 
-@frozen
-class Piece:
+class Piece(Struct, frozen=True):
     request: Request
     notes: str
     # The part of the transcript that it holds. Empty when it is the conversation itself.
@@ -84,8 +85,7 @@ def _excerpt(piece: Piece, weight: int) -> str:
     return EXCERPT_HEADING + clip_text(text.strip(), weight)
 
 
-@frozen
-class Summariser:
+class Summariser(Struct, frozen=True):
     """What one compaction has learned about the model that writes its summary."""
 
     model: Model
@@ -164,14 +164,14 @@ class Summariser:
             return None
         estimator = self.estimator.after_rejection(piece.weight, piece.request.max_tokens, verdict)
         shrink = EXPLAINED_SHRINK if verdict.limit and verdict.limit < self.estimator.window else BLIND_SHRINK
-        return evolve(self, estimator=estimator.unanchored(piece.weight), largest=int(length * shrink))
+        return replace(self, estimator=estimator.unanchored(piece.weight), largest=int(length * shrink))
 
     def after_reply(
         self, piece: Piece, reply: AssistantMessage, is_stuck: bool
     ) -> tuple["Summariser", str | Failure | None]:
         """Also gives the notes after this piece, a failure, or None to ask again in another way."""
         usage, cap, length = reply.usage, piece.request.max_tokens, weigh_text(piece.text) or piece.weight
-        after = evolve(
+        after = replace(
             self, estimator=self.estimator.after_reply(piece.weight, usage).unanchored(piece.weight)
         )
         if (defect := _defect_of(reply, cap)) is None:
@@ -184,14 +184,14 @@ class Summariser:
         )
         thought = wrote <= cap * MOSTLY_THINKING or has_thinking([reply])
         if at_cap and thought and not self.thinks and cap < self.model.max_tokens:
-            return evolve(after, thinks=True), None
+            return replace(after, thinks=True), None
         if (
             reply.stop_reason == "length" and not at_cap and length > SMALLEST_PIECE
         ):  # the window ended before the cap did
             filled = usage.prompt_tokens and usage.prompt_tokens + usage.output
-            return evolve(after, filled=filled or None, largest=int(length * BLIND_SHRINK), terse=True), None
+            return replace(after, filled=filled or None, largest=int(length * BLIND_SHRINK), terse=True), None
         if not self.terse:
-            return evolve(after, terse=True), None
+            return replace(after, terse=True), None
         if at_cap and wrote > cap * MOSTLY_THINKING and is_stuck:  # a small model rambles until it is stopped
             tokens = min(cap, self._window * NOTES_SHARE) / TOKENS_PER_WORD
             return after, _excerpt(piece, int(tokens / after.estimator.density))

@@ -6,7 +6,8 @@ a tiny request holds for its retry alone unless it happens again, and any guess 
 
 from collections.abc import Sequence
 
-from attrs import evolve, frozen
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.domain.compaction.sizing import SMALLEST_GUESS, SizeEstimator
 from actors.domain.conversation.context import Reader
@@ -18,8 +19,7 @@ GUESS_COMPACTIONS = 16
 TRIAL_REPLIES = 8
 
 
-@frozen
-class Guess:
+class Guess(Struct, frozen=True):
     # The compactions that it has caused.
     compactions: int = 0
     # The window to go back to after the next reply.
@@ -37,13 +37,13 @@ class Guess:
 
     def after_reply(self, estimator: SizeEstimator) -> tuple[SizeEstimator, "Guess"]:
         if self.provisional:
-            estimator = evolve(estimator, window=min(self.provisional, estimator.ceiling))
+            estimator = replace(estimator, window=min(self.provisional, estimator.ceiling))
         return estimator, Guess(self.compactions, None, self.on_trial - 1)
 
     def after_compaction(self, estimator: SizeEstimator) -> tuple[SizeEstimator, "Guess"]:
         if self.compactions + 1 < GUESS_COMPACTIONS:
-            return estimator, evolve(self, compactions=self.compactions + 1)
-        return evolve(estimator, window=estimator.ceiling), Guess()
+            return estimator, replace(self, compactions=self.compactions + 1)
+        return replace(estimator, window=estimator.ceiling), Guess()
 
 
 NO_GUESS = Guess()

@@ -7,14 +7,13 @@ record with the reply, and again before each later batch starts. A reply of one 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from attrs import frozen
+from msgspec import Struct
 
 from actors.domain.conversation.entries import BRANCH, CALLS, Entry, MessageEntry, OtherEntry
 from actors.domain.errors import SessionError
 
 
-@frozen
-class CallStatus:
+class CallStatus(Struct, frozen=True):
     started: tuple[str, ...] = ()
     waiting: tuple[str, ...] = ()
     # Of those that wait, the ones that need approval.

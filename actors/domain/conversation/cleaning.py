@@ -101,7 +101,9 @@ def with_unique_ids(message: AssistantMessage, taken: Set[str]) -> AssistantMess
                 call_id = f"call_{number}"
             own.add(call_id)
             if call_id != block.id:
-                content[position] = evolve(block, id=call_id)
+                content[position] = ToolCall(
+                    call_id, block.name, block.arguments, block.malformed, block.extra
+                )
     return evolve(message, content=tuple(content)) if number > len(taken) else message
 
 

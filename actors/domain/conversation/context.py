@@ -13,7 +13,13 @@ from attrs import evolve
 
 from actors.domain.answers import is_complaint
 from actors.domain.compaction.sizing import weigh
-from actors.domain.conversation.cleaning import NO_OUTPUT, clean_content, is_sendable, with_unique_ids
+from actors.domain.conversation.cleaning import (
+    NO_OUTPUT,
+    clean_content,
+    is_blank,
+    is_sendable,
+    with_unique_ids,
+)
 from actors.domain.conversation.entries import Entry
 from actors.domain.conversation.messages import (
     AssistantMessage,
@@ -103,7 +109,7 @@ class Context:
                 continue
             if shown.edited or shown.summary:
                 self.edited_ids.add(shown.entry_id)
-            if type(message) is AssistantMessage and message.usage.prompt_tokens and not shown.outdated:
+            if type(message) is AssistantMessage and not shown.outdated and message.measured.prompt_tokens:
                 self.measured = (message, self.weight)
             if (content := clean_content(message.content)) != message.content:
                 message = evolve(message, content=content)
@@ -166,8 +172,10 @@ class Context:
 
     def _open(self, message: AssistantMessage) -> AssistantMessage:
         if recorded := message.tool_calls:
-            original, message = message, with_unique_ids(message, self.call_ids)
-            sent = recorded if message is original else message.tool_calls
+            sent = recorded
+            if len(recorded) > 1 or recorded[0].id in self.call_ids or is_blank(recorded[0].id):
+                message = with_unique_ids(message, self.call_ids)
+                sent = message.tool_calls
             self._sent_calls = [call.id for call in reversed(sent)]
             self.call_ids.update(self._sent_calls)
             for old, new in zip(recorded, sent, strict=True):

@@ -125,6 +125,11 @@ class AssistantMessage(_HasContent):
         return tuple([block for block in self.content if type(block) is ToolCall])
 
     @property
+    def measured(self) -> Usage:
+        """The usage, if it is the size of one request. A server that ran its own tools reports their sum."""
+        return NO_USAGE if self.extra and "usage" in self.extra else self.usage
+
+    @property
     def failed(self) -> bool:
         """Failed and aborted replies stay in the record, and are never sent back to a model."""
         return self.stop_reason in ("error", "aborted")

@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 
-from attrs import evolve, frozen
+from attrs import evolve
+from msgspec import Struct
 
 from actors.domain.conversation.entries import CompactionEntry, ContextEdit, Entry, MessageEntry, NoteEntry
 from actors.domain.conversation.messages import AssistantMessage, Content, Message, Text, UserMessage, text_of
 from actors.domain.conversation.summary import Summary, summary_message
 
 
-@frozen
-class Shown:
+class Shown(Struct, frozen=True, gc=False):
     entry_id: str
-    # The entry's own text, with no preamble.
-    text: str
+    # The entry's own content, with no preamble.
+    content: Content
     message: Message | None
     summary: Summary | None = None
     # Whether a later edit or compaction has changed what this message was a reply to.
     outdated: bool = False
     edited: bool = False
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
 
     @property
     def is_summary(self) -> bool:
@@ -32,11 +36,11 @@ def _show(entry: Entry, replacement: Content | None, outdated: bool) -> Shown | 
             return None
         if replacement is not None:
             message = evolve(message, content=replacement)
-        return Shown(entry.id, message.text, message, None, outdated, replacement is not None)
+        return Shown(entry.id, message.content, message, None, outdated, replacement is not None)
     if type(entry) is NoteEntry:
         content = replacement if replacement is not None and entry.kind == "custom" else entry.content
         note = None if entry.preamble is None else UserMessage((Text(entry.preamble), *content))
-        return Shown(entry.id, text_of(content), note)
+        return Shown(entry.id, content, note)
     return None
 
 
@@ -55,6 +59,8 @@ def project(span: Sequence[Entry]) -> list[Shown]:
     if compaction and compaction.id not in omitted:
         text = compaction.summary
         shown.append(
-            Shown(compaction.id, text, summary_message(text), Summary.parse(text, compaction.details))
+            Shown(
+                compaction.id, (Text(text),), summary_message(text), Summary.parse(text, compaction.details)
+            )
         )
     return shown[::-1]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from attrs import frozen
+from msgspec import Struct
 
 from actors.domain.conversation.messages import Text, UserMessage
 
@@ -26,8 +26,7 @@ class _Layout(msgspec.Struct):
     unanswered: list[_Range]
 
 
-@frozen
-class Summary:
+class Summary(Struct, frozen=True):
     # What a model or a hook wrote.
     notes: str
     names: tuple[str, ...] = ()

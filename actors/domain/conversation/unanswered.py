@@ -1,16 +1,15 @@
 """The user's messages that the running prompt has yet to answer. No compaction may lose them."""
 
-from attrs import define, field
+from msgspec import Struct, field
 
 from actors.domain.conversation.context import Context, Item
 
 
-@define
-class Unanswered:
+class Unanswered(Struct):
     # The task, and what the model has yet to read.
-    pending: list[Item] = field(factory=list)
+    pending: list[Item] = field(default_factory=list)
     # Steering that the model has read. It may be summarised if it piles up.
-    seen: list[Item] = field(factory=list)
+    seen: list[Item] = field(default_factory=list)
     # The entry that the prompt began with.
     first_id: str | None = None
 

@@ -37,7 +37,7 @@ def examine(
         return reply, None
     if reply.stop_reason == "error":
         return reply, _borne_out(judge_error(reply), estimator.size(weight), estimator.window)
-    if limit := _silent_limit(reply.usage.prompt_tokens, request, weight, estimator):
+    if limit := _silent_limit(reply.measured.prompt_tokens, request, weight, estimator):
         error = (
             f"{MARKER}: the server dropped input in silence. Its maximum context length is {limit} tokens."
         )
@@ -78,7 +78,7 @@ def _window_ended(
         return False
     if not reported or reached_cap(reply, cap):
         return cap < max_tokens  # the cap was lowered only because room is short
-    total = (reply.usage.prompt_tokens or estimator.size(weight)) + reported
+    total = (reply.measured.prompt_tokens or estimator.size(weight)) + reported
     if total >= NEARLY_FULL * estimator.window:
         return True
     # The window may have been declared too large. Then the total is a round figure, where a cap makes the output one.

@@ -14,7 +14,8 @@ The session, the compactor and the proxy each make an attempt, call `step`, and 
 
 from typing import NamedTuple
 
-from attrs import evolve, frozen
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.domain.classify import LONG_WAIT, Verdict
 from actors.domain.conversation.messages import AssistantMessage
@@ -40,15 +41,13 @@ class Attempt(NamedTuple):
     wire_changes: frozenset[str] = frozenset()
 
 
-@frozen
-class Rules:
+class Rules(Struct, frozen=True):
     retry: Retry
     may_compact: bool = True
     may_fall_back: bool = False
 
 
-@frozen
-class Recovery:
+class Recovery(Struct, frozen=True):
     """What one request has used up so far."""
 
     retries: int = 0
@@ -58,29 +57,24 @@ class Recovery:
     first_refusal: Failure | None = None
 
 
-@frozen
-class Accept:
+class Accept(Struct, frozen=True):
     pass
 
 
-@frozen
-class Wait:
+class Wait(Struct, frozen=True):
     seconds: float
     error: str
 
 
-@frozen
-class Compact:
+class Compact(Struct, frozen=True):
     verdict: Verdict
 
 
-@frozen
-class FallBack:
+class FallBack(Struct, frozen=True):
     failure: Failure
 
 
-@frozen
-class Stop:
+class Stop(Struct, frozen=True):
     failure: Failure
 
 
@@ -122,7 +116,7 @@ def _after_transient(
         too_long = f"{advice.lifts_in(stated)} That is past max_wait ({policy.max_wait:g} s)."
         return _give_up(state, Failure(words, too_long), rules)
     if state.retries < policy.max_retries:
-        return evolve(state, retries=state.retries + 1), Wait(_delay(state.retries, stated, policy), words)
+        return replace(state, retries=state.retries + 1), Wait(_delay(state.retries, stated, policy), words)
     spent = Failure(words, f"It still failed after {state.retries} retries. Try later, or raise max_retries.")
     # Some servers report a request that their chat template refuses as a fault of their own.
     blames_itself = (attempt.reply.error_status or 0) >= 500
@@ -145,7 +139,7 @@ def _reshape(
     )
     if reshape is None:
         return None
-    return evolve(
+    return replace(
         state, reshapes=(*state.reshapes, reshape), first_refusal=state.first_refusal or failure
     ), reshape
 

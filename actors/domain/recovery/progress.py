@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from attrs import frozen
+from msgspec import Struct
 
 from actors.domain.conversation.messages import AssistantMessage, ToolResultMessage
 from actors.domain.results import Failure
@@ -15,8 +15,7 @@ MOST_CUTS = 5
 REMEMBERED_CALLS = 32
 
 
-@frozen
-class Progress:
+class Progress(Struct, frozen=True):
     # Hashes of the latest calls with their results. Nothing is kept until something has gone wrong.
     seen: tuple[int, ...] = ()
     # Turns that went wrong since one brought anything new.
