@@ -21,6 +21,7 @@ from actors.protocol import Call, Endpoint, Overdue, Ping, RequestObserver, Revi
 
 # Seconds that a provider gets to end a call that was cancelled.
 GRACE = 5.0
+_STREAMED = (Reviewed, Ping, Overdue)
 
 
 def stray(provider: str, item: object) -> ActorError:
@@ -82,7 +83,7 @@ class Client:
                 self._last_life = now()
                 await inbox.wait()
             kind = type(item := inbox.receive_nowait())
-            if kind is not MessageUpdate and kind not in (Reviewed, Ping, Overdue) and self._on_other:
+            if kind is not MessageUpdate and kind not in _STREAMED and self._on_other:
                 self._on_other(item)
             elif item.request_id is not request_id and item.request_id != request_id:
                 raise stray(provider.name, item)

@@ -21,19 +21,25 @@ class Middleware(Struct, frozen=True):
     trace: Trace | None
 
     async def run(self) -> None:
-        inbox = self.inbox
+        inbox, forward = self.inbox, self.session.send
+        # The request whose deltas are passing, which need no second look.
+        current: RequestId | None = None
         while True:
             if not inbox.size:
                 await inbox.wait()
                 if not inbox.size:
                     return
             item = inbox.receive_nowait()
+            if type(item) is MessageUpdate and item.request_id is current and current:
+                forward(item)
+                continue
             if type(item) not in (MessageUpdate, Ping, End) or type(item.request_id) is not RequestId:
                 raise self._breach(
                     f"a {type(item).__name__}, not a MessageUpdate, Ping or End with its call's id"
                 )
             asker = self.session if item.request_id.purpose == "reply" else self.compactor
-            asker.send(self._review(item) if type(item) is End else item)  # type: ignore[arg-type]
+            current, forward = item.request_id, asker.send
+            forward(self._review(item) if type(item) is End else item)  # type: ignore[arg-type]
 
     def _review(self, end: End) -> Reviewed:
         if not end.checked and (flaw := flaw_of(end.message)):

@@ -62,7 +62,6 @@ def _inputs(history: History, checkpoint: Checkpoint, estimator: SizeEstimator) 
         Compaction(save_early=False, recall=False),
         pending=tuple(map(item, pending)),
         seen=tuple(map(item, seen)),
-        edited=frozenset(map(_entry_id, checkpoint.edits)),
     )
 
 
@@ -78,7 +77,7 @@ def _after(checkpoint: Checkpoint, repaired: Repaired, history: History) -> Chec
             summarised=max(checkpoint.summarised, max(replaced) + 1),
             kept=(checkpoint.kept - replaced) | in_place,
         )
-    edits = {**checkpoint.edits, **{int(edit.target_id): edit.content for edit in plan.edits}}
+    edits = {**checkpoint.edits, **{int(edit.target_id): edit.content for edit in plan.edits if edit.content}}
     edits = {at: edit for at, edit in edits.items() if at >= checkpoint.summarised or at in checkpoint.kept}
     edited_end = history.group_end(max(edits)) if edits else 0
     return evolve(checkpoint, edits=edits, length=max(checkpoint.length, checkpoint.summarised, edited_end))

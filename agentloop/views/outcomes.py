@@ -88,7 +88,7 @@ def ending_of_record(record: Record) -> Ending | None:
         return None
     reply = reply_of(entry)
     if _was_left_out(record):
-        outcome, parts = "failed", _explained(reply and provider_words(reply), _NEVER_FITS)
+        outcome, parts = "failed", _explained(provider_words(reply) if reply else None, _NEVER_FITS)
     elif reply and decided:
         outcome, parts = "paused", _explained(None, None, (c for c in reply.tool_calls if c.id in decided))
     elif reply and reply.stop_reason == "error":

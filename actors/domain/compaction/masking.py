@@ -25,7 +25,7 @@ MASK_AGE = 5_000
 # Anything large also stays until this share of its own size has followed, as it may be what the talk is about.
 OWN_SIZE_AGE = 1 / 2
 # Code that the model wrote is edited again for much longer.
-FOLD_AGE = 28_000
+FOLD_AGE = 30_000
 # At this gain, what the old traffic has cost in cache reads is about what rewriting the cache costs.
 STEP = 23_000
 # The step grows with the context, which is what has to be rewritten.
