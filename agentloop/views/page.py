@@ -82,7 +82,7 @@ def _render(title: str, record: Record, rows: Sequence[Row], found: Sequence[Inc
         rows=rows,
         # Positions, because an id may hold anything.
         anchors={row.entry.id: f"e{position}" for position, row in enumerate(rows, 1)},
-        context=list(sight(record, rows)),
+        context=sight(record, rows),
         actors=ACTORS,
         **{"checks": (), "stretches": (), "torn_lines": ()} | values,
     )

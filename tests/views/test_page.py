@@ -316,14 +316,22 @@ def test_a_fallback_and_the_way_back_are_shown(drawn, tmp_path):
 
 
 def test_a_reshape_is_shown_with_its_change(drawn):
-    refused, kept = drawn("refused-call-ids").texts(".incident")
+    page = drawn("refused-call-ids")
+    refused, kept = page.texts(".incident")
     change = refused.partition("Sent again in a plainer form: ")[2].partition(".")[0]
     assert ("ids" in change, "Reshape kept" in kept, kept.endswith(change)) == (True, True, True)
+    assert f"sent in a plainer form: {change}." in page.one("#context").text
 
 
-def test_a_result_that_the_server_refuses_is_shown_as_held_back(drawn):
-    refuses = [{"form": "tool-result", "contains": "contents"}]
-    page = drawn(scenario([{"tool_calls": [{"name": "read"}]}, DONE], provider={"refuses": refuses}))
+def test_a_result_that_the_server_refuses_is_shown_as_held_back(drawn, tmp_path):
+    @agentloop.provider("acme")
+    async def picky(request, reply):
+        if any("contents" in message.text for message in request.messages):
+            raise agentloop.ProviderError("messages.2: invalid content in tool_result", status=400)
+        await (reply.text("Done.") if len(request.messages) > 1 else reply.tool_call("read"))
+
+    agentloop.run_scenario(scenario([]), provider=picky, record=tmp_path / "r.jsonl")
+    page = drawn(tmp_path / "r.jsonl")
     assert page.one("#context").texts("mark") == ["refused, so held back"]
     assert ["contents" in page.one(section).text for section in ("#record", "#context")] == [True, False]
 

@@ -38,6 +38,7 @@ def long_run(prompts=30):
         turn * prompts,
         [{"prompt": "Read the log again.", "times": prompts}],
         {"limit": 20_000, "overflow_error": STATED},
+        compaction={"save_early": False},
         description="A long day of reading logs.",
         model={"context_window": 100_000},
         tools={"read": {"result": {"repeat": "GET /health 200\n", "times": 120}}},
