@@ -24,10 +24,30 @@ def those_under(names, *prefixes):
     return {name for name in names if f"{name}.".startswith(tuple(f"{prefix}." for prefix in prefixes))}
 
 
-def test_no_actor_is_imported_by_another_and_none_knows_the_outer_package():
-    imported = imports_of(*(ROOT / "actors").rglob("*.py"))
-    assert not those_under(imported, "agentloop", *[f"actors.{actor}" for actor in ACTORS])
+def sources(name):
+    path = ROOT / name
+    return list(path.rglob("*.py")) if path.is_dir() else [path.with_suffix(".py")]
+
+
+@pytest.mark.parametrize("actor", ACTORS)
+def test_no_actor_imports_another(actor):
+    imported = imports_of(*sources(f"actors/{actor}"))
+    assert not those_under(imported, *[f"actors.{other}" for other in ACTORS if other != actor])
     assert those_under(imported, "actors.protocol")
+
+
+@pytest.mark.parametrize(
+    ("part", "forbidden"),
+    [
+        ("actors", ["agentloop", "aiohttp"]),
+        ("agentloop/wire", ["aiohttp", "anyio", "asyncio", "agentloop.providers"]),
+        ("agentloop/proxy", ["actors.session", "agentloop.session", "agentloop.opening"]),
+    ],
+)
+def test_the_arrows_point_one_way(part, forbidden):
+    imported = imports_of(*sources(part))
+    assert those_under(imported, "actors.domain")
+    assert not those_under(imported, *forbidden)
 
 
 def test_the_domain_has_no_task_clock_log_or_file():
@@ -48,7 +68,16 @@ def python(code, **options):
 def test_the_loop_alone_imports_nothing_heavy():
     loaded = python("import agentloop, sys; print(*sys.modules)").stdout.split()
     assert "agentloop" in loaded
-    assert not {"openai", "anthropic", "structlog", "jinja2", "filelock", "starlette"} & set(loaded)
+    assert not {
+        "aiohttp",
+        "jinja2",
+        "mcp",
+        "openai",
+        "opentelemetry",
+        "pydantic",
+        "sqlite3",
+        "structlog",
+    } & set(loaded)
 
 
 def test_a_module_that_shadows_actors_is_named(tmp_path):
