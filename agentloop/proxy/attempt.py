@@ -3,7 +3,14 @@
 import asyncio
 import time
 
-from aiohttp import ClientConnectorError, ClientError, ClientResponse, ConnectionTimeoutError
+from aiohttp import (
+    ClientConnectorError,
+    ClientError,
+    ClientPayloadError,
+    ClientResponse,
+    ClientResponseError,
+    ConnectionTimeoutError,
+)
 from attrs import define, evolve, field, frozen
 
 from actors.domain.classify import report_of
@@ -80,6 +87,9 @@ class Attempt:
             async with self.upstream.send(self.call.request, headers, body, stall_timeout) as response:
                 status, received = response.status, end_to_end(response.headers, but=["content-encoding"])
                 return self._guarded(await self._read(response, received))
+        except (ClientPayloadError, ClientResponseError) as error:
+            # Their texts hold the status that the parser would answer with, which would pass for the upstream's.
+            text = f"Connection error: the response broke off, or was not HTTP ({type(error).__name__})."
         except (ClientError, TimeoutError) as error:
             text = f"Connection error: {type(error).__name__}: {error}"
             was_taken = not isinstance(error, ClientConnectorError | ConnectionTimeoutError)

@@ -17,6 +17,7 @@ from actors.domain.recovery.reshaping import Reshape
 from actors.domain.recovery.verdicts import judge_error, provider_words
 from actors.domain.requests import DEFAULT_MAX_TOKENS, Model, Request
 from actors.domain.results import Failure
+from actors.domain.shape import Shape
 from actors.repair import Repair, Writer
 from agentloop.proxy.attempt import Attempt, Outcome
 from agentloop.proxy.conversation import UNKNOWN_WINDOW, Conversation
@@ -42,7 +43,7 @@ def _entry_id(position: int) -> str:
     return f"{position:08}"
 
 
-def _inputs(history: History, checkpoint: Checkpoint, estimator: SizeEstimator) -> RepairInput:
+def _inputs(history: History, checkpoint: Checkpoint, shape: Shape, estimator: SizeEstimator) -> RepairInput:
     def item(at: int) -> Item:
         message = view.get(at) or history.message(at, checkpoint)
         return Item(
@@ -62,6 +63,7 @@ def _inputs(history: History, checkpoint: Checkpoint, estimator: SizeEstimator) 
         Compaction(save_early=False, recall=False),
         pending=tuple(map(item, pending)),
         seen=tuple(map(item, seen)),
+        shape=shape,
     )
 
 
@@ -109,11 +111,12 @@ class Compactor:
         cap = min(request.max_tokens, conversation.shape.max_tokens or request.max_tokens)
         if sent_bytes <= conversation.lessons.accepted:  # the window has shrunk, or bytes say little here
             conversation.lessons.accepted = 0
-        inputs = _inputs(history, conversation.checkpoint, conversation.estimator(sent_bytes))
+        inputs = _inputs(
+            history, conversation.checkpoint, conversation.shape, conversation.estimator(sent_bytes)
+        )
         inputs = inputs.after_overflow("", overflow.outcome.reply, verdict, cap)
         model = Model(request.model, UNKNOWN_WINDOW, inputs.max_tokens)
-        shape = conversation.shape
-        writer = Writer(0, model, inputs.estimator, shape, self._call.codec.WIRE_CHANGES)
+        writer = Writer(0, model, inputs.estimator, inputs.shape, self._call.codec.WIRE_CHANGES)
         repair = Repair(self, self._settings.retry, inputs, conversation.request(), writer)
         result = await repair.run(plan_repair(inputs))
         if not isinstance(result, Repaired):

@@ -169,7 +169,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection = True
         with suppress(ConnectionError):
             self.send_response(response.status)
-            for name, value in {**response.headers, "transfer-encoding": "chunked"}.items():
+            framing = {} if "content-length" in response.headers else {"transfer-encoding": "chunked"}
+            for name, value in {**response.headers, **framing}.items():
                 self.send_header(name, value)
             self.end_headers()
             for part in response.parts:

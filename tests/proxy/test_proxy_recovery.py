@@ -35,6 +35,7 @@ EARLY_FAULTS = {
     "rate limit": fails(429, "Rate limit reached.", retry_after_ms="1"),
     "page": lambda _: PAGE,
     "error in a 200": fails_in_200(529, "Overloaded"),
+    "short body": lambda _: Response([b"{"], headers={"content-length": "999"}, drop=True),
     "empty": says(""),
     "blank": says("\n\n"),
     "cut call": cut(says(CALL), "987654321"),
