@@ -236,7 +236,7 @@ class Repair:
                 case Accept():
                     if before.reshapes:
                         self.writers[key] = replace(
-                            writer, shape=request.shape, changes=before.reshapes[-1].changes
+                            writer, shape=request.shape, changes=writer.changes + before.reshapes[-1].changes
                         )
                     return reply, None
                 case Compact():

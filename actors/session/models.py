@@ -113,6 +113,8 @@ class Models:
 
     async def learn_shape(self, key: int, shape: Shape, changes: Sequence[str]) -> None:
         state = self._all[key]
+        if shape == state.shape:
+            return
         provider, model = state.reader
         await self._history.note(
             SHAPE, {"provider": provider, "model": model, "changes": list(changes), "shape": shape.to_json()}

@@ -201,6 +201,22 @@ async def test_a_guess_that_did_not_help_is_taken_back():
     assert {**accepted, "messages": None} == {**first, "messages": None}
 
 
+@pytest.mark.parametrize("at", [1, 2, 3])
+async def test_a_one_off_refusal_costs_one_request_and_leaves_no_trace(at, tmp_path):
+    def refuses(_):
+        return len(server.bodies) == at and VAGUE
+
+    with picky(refuses, [chat(None, call(), reasoning_content="Hm.")]) as server:
+        provider = server.chat()
+        async with session_on(provider, system="Be brief.", record=tmp_path / "talk.jsonl") as session:
+            for _ in range(2):
+                assert (await session.prompt("The time?")).text == "OK"
+    assert len(server.bodies) == 4
+    assert server.bodies[at] == server.bodies[at - 1]
+    assert not provider.shapes
+    assert "agentloop.shape" not in (tmp_path / "talk.jsonl").read_text()
+
+
 async def test_a_guess_that_is_itself_refused_is_taken_back():
     def refuses(body):
         return "Unknown field: max_tokens" if "max_tokens" in body else "system" in body.roles and VAGUE
@@ -300,7 +316,7 @@ async def test_a_hopeless_refusal_stops_with_the_first_words_and_leaves_no_trace
             await session.prompt("Hi")
     assert result.outcome == "failed"
     assert "Bad request a." in result.error
-    assert 1 < len(tried) == len(set(tried)) <= (11 if changing else 7)
+    assert 2 < len(tried) == len(set(tried)) + 1 <= (11 if changing else 7)
     assert all(body["seed"] == 7 and body["tools"] for body in server.bodies)
     assert {**server.bodies[-1], "messages": None} == {**server.bodies[0], "messages": None}
 

@@ -9,6 +9,8 @@ from actors.domain.shape import Shape
 if TYPE_CHECKING:
     from actors.domain.recovery.reshaping.complaint import Complaint
 
+UNCHANGED = "no change yet, in case the refusal was a one-off"
+
 
 class Refused(NamedTuple):
     """A shape that was refused, and the steps that led to it."""
@@ -32,4 +34,5 @@ class Reshape:
     @property
     def changes(self) -> tuple[str, ...]:
         """This step, after those of the earlier ones that are still in force."""
-        return (*(self.path[-1].changes if self.path else ()), self.change)
+        earlier = self.path[-1].changes if self.path else ()
+        return earlier if self.change == UNCHANGED else (*earlier, self.change)

@@ -3,9 +3,13 @@
 The search is depth first. A step that changes the server's complaint is kept, and the new complaint is
 worked on. A step that leaves the complaint as it was is taken back, and so is one that leads to a complaint
 that nothing mends. So the shape that succeeds holds only steps that made a difference.
+
+A refusal that passes by itself would seem to be mended by whatever was tried next, so no guess is made until
+the server has said the same thing twice.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterable, Set
+from functools import partial
 
 from attrs import evolve
 
@@ -19,7 +23,7 @@ from actors.domain.recovery.reshaping.cues import FIREWALL
 from actors.domain.recovery.reshaping.guesses import guesses, way_out
 from actors.domain.recovery.reshaping.parts import has_thinking
 from actors.domain.recovery.reshaping.remedies import remedies
-from actors.domain.recovery.reshaping.reshape import Refused, Reshape
+from actors.domain.recovery.reshaping.reshape import UNCHANGED, Refused, Reshape
 from actors.domain.recovery.reshaping.sending import as_sent
 from actors.domain.requests import Request
 from actors.domain.shape import WIRE_CHANGES, Shape
@@ -46,19 +50,21 @@ def search(
         return None
     latest = Refused(request.shape, complaint, is_content, ())
     path = tried[-1].path if tried else ()
-    if not any(latest.complaint.repeats(earlier.complaint) for earlier in path):
+    if is_news := not any(latest.complaint.repeats(earlier.complaint) for earlier in path):
         path += (latest._replace(changes=tried[-1].changes if tried else ()),)
+    may_be_a_fluke = is_news and all(reshape.change != UNCHANGED for reshape in tried)
     spent = {reshape.shape for reshape in tried} | {path[0].shape}
     while path:
         refused = path[-1]
         pointed = sum(earlier.complaint.gist == refused.complaint.gist for earlier in path[:-1])
         case = Case(evolve(request, shape=refused.shape), refused.complaint, prompt_at, pointed)
-        for proposed in _proposals(case, refused.is_content, wire_changes):
-            step = _effective(proposed, case, wire_changes or WIRE_CHANGES)
-            if step and not _was_sent(shape := step.onto(refused.shape), spent):
-                return Reshape(shape, str(step), path)
+        first_new = partial(_first_new, case, path, spent, wire_changes or WIRE_CHANGES)
         if refused.is_content:  # no other form of the same words is tried on a content filter
-            return None
+            return first_new(way_out(case))
+        if remedy := first_new(remedies(case)):
+            return remedy
+        if guess := first_new(guesses(case, wire_changes)):
+            return Reshape(refused.shape, UNCHANGED, path) if may_be_a_fluke else guess
         path = path[:-1]
     return None
 
@@ -74,12 +80,14 @@ def _was_sent(shape: Shape, spent: Set[Shape]) -> bool:
     return any(evolve(other, unproven=shape.unproven) == shape for other in spent)
 
 
-def _proposals(case: Case, is_content: bool, wire_changes: Set[str]) -> Iterator[Step]:
-    if is_content:
-        yield from way_out(case)
-    else:
-        yield from remedies(case)
-        yield from guesses(case, wire_changes)
+def _first_new(
+    case: Case, path: tuple[Refused, ...], spent: Set[Shape], wire_changes: Set[str], steps: Iterable[Step]
+) -> Reshape | None:
+    for proposed in steps:
+        step = _effective(proposed, case, wire_changes)
+        if step and not _was_sent(shape := step.onto(case.request.shape), spent):
+            return Reshape(shape, str(step), path)
+    return None
 
 
 def _effective(step: Step, case: Case, wire_changes: Set[str]) -> Step | None:
