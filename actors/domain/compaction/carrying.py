@@ -1,12 +1,13 @@
 """What a summary carries word for word beside its notes, because models' notes drop it.
 
-That is the user's own words, whose standing rules would be lost, and the names met in tool traffic.
+That is the user's own words, whose standing rules would be lost, and the commands and names met in tool traffic.
 """
 
 from collections.abc import Sequence
 
 from actors.domain.answers import is_complaint
 from actors.domain.compaction.clipping import fair_share
+from actors.domain.compaction.masking import commands_in
 from actors.domain.compaction.names import all_text, first_that_fit, names_in
 from actors.domain.compaction.sizing import BYTES_PER_WEIGHT, MESSAGE_WEIGHT, byte_length
 from actors.domain.conversation.context import Item
@@ -15,6 +16,8 @@ from actors.domain.conversation.summary import NO_SUMMARY, Summary
 
 # Of the window. What people type in a working day fits in a tenth of a small one.
 WORDS_SHARE, NAMES_SHARE = 1 / 10, 1 / 10
+# Of what the names may take. Commands are few, and the newest of them are run again and again.
+COMMANDS_SHARE = 1 / 4
 # Of what is newly summarised, so that a compaction still gains most of that.
 NEW_WORDS_SHARE, NEW_NAMES_SHARE = 1 / 3, 1 / 4
 # Bytes. The start of a long message says what it was for; less than this says nothing.
@@ -43,9 +46,12 @@ def carry(replaced: Sequence[Item], unanswered: Sequence[Item], window: float, s
     gainful = _size(old) + new_bytes * NEW_WORDS_SHARE
     words = _within(texts[::-1], min(window_bytes * WORDS_SHARE, gainful, spare_bytes))
 
-    gainful = sum(len(name) + 1 for name in before.names) + new_bytes * NEW_NAMES_SHARE
-    names = _recent_names(before, fresh, min(window_bytes * NAMES_SHARE, gainful, spare_bytes - _size(words)))
-    return Summary("", names, tuple(words), live)
+    gainful = sum(len(line) + 1 for line in before.names + before.commands) + new_bytes * NEW_NAMES_SHARE
+    budget = min(window_bytes * NAMES_SHARE, gainful, spare_bytes - _size(words))
+    made = [*before.commands, *(line for item in fresh for line in commands_in(item.message))]
+    commands = tuple(first_that_fit(list(dict.fromkeys(reversed(made))), budget * COMMANDS_SHARE))[::-1]
+    names = _recent_names(before, fresh, budget - sum(len(line) + 1 for line in commands))
+    return Summary("", names, tuple(words), live, commands)
 
 
 def _size(texts: Sequence[str]) -> int:

@@ -18,7 +18,14 @@ from actors.domain.compaction.clipping import how_to_recall
 from actors.domain.compaction.names import all_text, first_that_fit, names_in, strings_in
 from actors.domain.compaction.sizing import weigh
 from actors.domain.conversation.context import Item
-from actors.domain.conversation.messages import AssistantMessage, Content, Text, ToolCall, ToolResultMessage
+from actors.domain.conversation.messages import (
+    AssistantMessage,
+    Content,
+    Message,
+    Text,
+    ToolResultMessage,
+)
+from actors.domain.conversation.recall import RECALL
 
 # A result is seldom used again after this much more has happened: some ten turns of a coding task.
 MASK_AGE = 5_000
@@ -46,8 +53,9 @@ MOST_NAMES = 3000
 # A longer name that the model has only read, such as a link or a deep path, is hardly ever used.
 LONGEST_UNUSED = 50
 # An argument up to this many characters is a path or a command, which says what the call did.
-SHORT_ARGUMENT = 120
+SHORT_ARGUMENT = 240
 _MASK, _FOLD, _NAMED = "[Masked", "[Masked, with", " It named: "
+_COMMANDS = "\nAmong the calls, in order:\n"
 REASON = "it is old tool traffic"
 
 
@@ -62,8 +70,8 @@ def is_mask(content: Content) -> bool:
     return any(type(block) is Text and block.text.startswith(_MASK) for block in content)
 
 
-def _is_fold(item: Item) -> bool:
-    return type(first := item.message.content[0]) is Text and first.text.startswith(_FOLD)
+def _is_fold(message: Message) -> bool:
+    return type(first := message.content[0]) is Text and first.text.startswith(_FOLD)
 
 
 def step_for(weight: int, usable: float) -> float:
@@ -82,7 +90,11 @@ def old_traffic(items: Sequence[Item], usable: float, step: float, fold: bool = 
             continue
         turn, results = range(start, end), range(start + 1, end)
         weight = sum(items[at].weight for at in turn) if results else items[start].weight
-        if results and age >= MASK_AGE and all(items[at].entry_id and not _is_fold(items[at]) for at in turn):
+        if (
+            results
+            and age >= MASK_AGE
+            and all(items[at].entry_id and not _is_fold(items[at].message) for at in turn)
+        ):
             masked += [
                 at
                 for at in results
@@ -113,7 +125,7 @@ def replacements(items: Sequence[Item], old: OldTraffic, recall: bool) -> dict[i
                 content = (Text(f"{_MASK}: {how_to_recall(entry_id, recall)}.{_named(names)}]"),)
                 changes |= {at: content} if weigh(content) < weight else {}
             elif type(message) is not ToolResultMessage or is_mask(message.content):
-                shown.update(names_in(all_text(message)))
+                shown.update(names_in(all_text(message)), commands_in(message))
     return changes
 
 
@@ -123,17 +135,15 @@ def _fold(items: Sequence[Item], run: list[int], shown: set[str], recall: bool) 
     calls = [call for reply in replies.values() for call in reply.tool_calls]
     last = max(replies)
     kept = replies[last].tool_calls[0]
-    commands = [
-        line
-        for line in dict.fromkeys(_command(call) for call in calls if call is not kept)
-        if line and line not in shown
-    ]
+    made = dict.fromkeys(line for reply in replies.values() for line in commands_in(reply))
+    shown.update(commands_in(AssistantMessage((kept,))))
+    commands = [line for line in made if line not in shown]
     shown.update(commands, names_in(" ".join(commands)))
     names = [name for at in run for name in _new_names(items[at], shown)]
     counts = ", ".join(f"{count} to {name}" for name, count in Counter(call.name for call in calls).items())
     hint = "recall finds them" if recall else "make them again if they are needed"
     note = f"{_FOLD} the calls around it ({counts}): {hint}.{_named(names)}"
-    note += "".join(["\nAmong the calls, in order:", *(f"\n{line}" for line in commands)] if commands else ())
+    note += _COMMANDS + "\n".join(commands) if commands else ""
     said = "\n\n".join(filter(None, (reply.text for reply in replies.values())))
     call = evolve(kept, arguments=_shortened(kept.arguments))
     reply: Content = (Text(said), call) if said else (call,)
@@ -142,11 +152,21 @@ def _fold(items: Sequence[Item], run: list[int], shown: set[str], recall: bool) 
     return dict.fromkeys(run) | {last: reply, last + 1: result} if gains else {}
 
 
-def _command(call: ToolCall) -> str:
-    """A call that is one short line of several words, such as a shell command. Names would not say what it did."""
-    lines = [text for text in strings_in(call.arguments) if " " in text]
-    is_short = lines and len(lines[0]) <= SHORT_ARGUMENT and "\n" not in lines[0]
-    return f"{call.name}: {lines[0]}" if is_short else ""
+def commands_in(message: Message) -> list[str]:
+    """Its calls that are one line of several words, such as shell commands. Names would not say what those did."""
+    if type(message) is ToolResultMessage:
+        return (
+            message.text.partition(_COMMANDS)[2].removesuffix("]").splitlines() if _is_fold(message) else []
+        )
+    calls = message.tool_calls if type(message) is AssistantMessage else ()
+    firsts = [
+        (call.name, next((text for text in strings_in(call.arguments) if " " in text), "")) for call in calls
+    ]
+    return [
+        f"{name}: {line}"
+        for name, line in firsts
+        if 0 < len(line) <= SHORT_ARGUMENT and line.isprintable() and name != RECALL.name
+    ]
 
 
 def _new_names(item: Item, shown: set[str]) -> list[str]:

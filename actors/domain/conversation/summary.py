@@ -10,6 +10,7 @@ from actors.domain.conversation.messages import Text, UserMessage
 
 PREAMBLE = "Notes on the earlier part of this conversation, which is no longer shown:\n\n"
 _NAMES = "\n\nPaths and names met in that part, in order:\n"
+_COMMANDS = "\n\nThe latest one-line calls in that part, in order:\n"
 _EARLIER = "\n\nWhat the user wrote in that part, word for word and in order:"
 # In the past tense, because the summary is still read after the request has been answered.
 _UNANSWERED = "\n\nWhen these notes were written, the assistant was still working on this from the user:"
@@ -24,6 +25,7 @@ class _Layout(msgspec.Struct):
     names: _Range
     earlier: list[_Range]
     unanswered: list[_Range]
+    commands: _Range = (0, 0)
 
 
 class Summary(Struct, frozen=True):
@@ -33,6 +35,7 @@ class Summary(Struct, frozen=True):
     # The user's own messages.
     earlier: tuple[str, ...] = ()
     unanswered: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
 
     def render(self) -> tuple[str, dict[str, Any]]:
         """The text, and the details that `parse` needs."""
@@ -49,10 +52,11 @@ class Summary(Struct, frozen=True):
             return [put(_LABEL if at else heading + _LABEL, text) for at, text in enumerate(texts)]
 
         layout = _Layout(
-            put("", self.notes),
-            put(_NAMES if self.names else "", " ".join(self.names)),
-            put_all(_EARLIER, self.earlier),
-            put_all(_UNANSWERED, self.unanswered),
+            notes=put("", self.notes),
+            names=put(_NAMES if self.names else "", " ".join(self.names)),
+            commands=put(_COMMANDS if self.commands else "", "\n".join(self.commands)),
+            earlier=put_all(_EARLIER, self.earlier),
+            unanswered=put_all(_UNANSWERED, self.unanswered),
         )
         return "".join(pieces), {"layout": msgspec.json.decode(msgspec.json.encode(layout))}
 
@@ -68,6 +72,7 @@ class Summary(Struct, frozen=True):
             tuple(text[slice(*layout.names)].split()),
             tuple(text[start:end] for start, end in layout.earlier),
             tuple(text[start:end] for start, end in layout.unanswered),
+            tuple(text[slice(*layout.commands)].splitlines()),
         )
 
 
