@@ -166,7 +166,7 @@ async def test_the_size_follows_reported_usage_with_the_cache_and_drops_it_after
         await session.compact()
     async with agentloop.open_session(provider, **options) as session:
         assert session.record.context()[-1].usage.cache_read == 3000
-        assert session.tokens < 600
+        assert session.tokens < 1000
 
 
 async def test_old_images_leave_first_when_there_are_too_many_bytes():

@@ -18,11 +18,11 @@ from actors.domain.conversation.summary import NO_SUMMARY, Summary
 WORDS_SHARE, NAMES_SHARE = 1 / 10, 1 / 10
 # Of what the names may take. Commands are few, and the newest of them are run again and again.
 COMMANDS_SHARE = 1 / 4
-# Of what is newly summarised, so that a compaction still gains most of that.
-NEW_WORDS_SHARE, NEW_NAMES_SHARE = 1 / 3, 1 / 4
+# Of what is newly summarised, so that a compaction still gains enough.
+NEW_WORDS_SHARE, NEW_NAMES_SHARE = 1 / 2, 1 / 4
 # Bytes. The start of a long message says what it was for; less than this says nothing.
 SHORTEST_HEAD = 240
-_CUT = " [... the rest is left out]"
+_CUT = " [... more is left out] "
 _LABEL_BYTES = MESSAGE_WEIGHT * BYTES_PER_WEIGHT
 
 
@@ -59,7 +59,7 @@ def _size(texts: Sequence[str]) -> int:
 
 
 def _within(texts: list[str], budget: float) -> list[str]:
-    """The longest go first: cut to their start, and then left out, the newest of equals first."""
+    """The longest go first: cut to their ends, and then left out, the newest of equals first."""
     sizes = [byte_length(text) + _LABEL_BYTES for text in texts]
     smallest = SHORTEST_HEAD + len(_CUT) + _LABEL_BYTES
     share = int(min(max(fair_share(sizes, budget), smallest), max(sizes, default=0)))
@@ -67,13 +67,18 @@ def _within(texts: list[str], budget: float) -> list[str]:
     for at in sorted(range(len(texts)), key=lambda at: min(sizes[at], share)):
         if (budget := budget - min(sizes[at], share)) < 0:
             break
-        text = texts[at]
-        kept[at] = (
-            text
-            if sizes[at] <= share
-            else text[:share].encode()[: share - len(_CUT) - _LABEL_BYTES].decode(errors="ignore") + _CUT
-        )
+        kept[at] = texts[at] if sizes[at] <= share else _ends(texts[at], share - len(_CUT) - _LABEL_BYTES)
     return [kept[at] for at in sorted(kept)]
+
+
+def _ends(text: str, size: int) -> str:
+    """The start, and with room to spare the end too, which is where a question follows a paste."""
+    encoded, head = text.encode(), max(SHORTEST_HEAD, size // 2)
+    return (
+        encoded[:head].decode(errors="ignore")
+        + _CUT
+        + encoded[len(encoded) - (size - head) :].decode(errors="ignore")
+    )
 
 
 def _recent_names(before: Summary, fresh: Sequence[Item], budget: float) -> tuple[str, ...]:
