@@ -221,11 +221,14 @@ def test_a_resumed_prompt_pins_its_first_and_last_message(count, pending, seen, 
 
 
 def test_a_summary_is_read_back_in_its_parts_whatever_the_user_wrote():
-    summary = Summary("Notes.", ("a.py", "b.py"), ("one\n\n[user] two", "three"), ("four",))
+    summary = Summary(
+        "Notes.", ("a.py", "b.py"), ("one\n\n[user] two", "three"), ("four",), ("sh: a b", "sh: c d")
+    )
     text, details = summary.render()
     assert Summary.parse(text, details) == summary
     assert text == (
         "Notes.\n\nPaths and names met in that part, in order:\na.py b.py"
+        "\n\nThe latest one-line calls in that part, in order:\nsh: a b\nsh: c d"
         "\n\nWhat the user wrote in that part, word for word and in order:"
         "\n\n[user] one\n\n[user] two\n\n[user] three"
         "\n\nWhen these notes were written, the assistant was still working on this from the user:\n\n[user] four"
@@ -233,7 +236,7 @@ def test_a_summary_is_read_back_in_its_parts_whatever_the_user_wrote():
 
 
 def test_the_layout_of_a_summary_is_stored_in_a_fixed_form():
-    layout = {"notes": [0, 6], "names": [6, 6], "earlier": [], "unanswered": []}
+    layout = {"notes": [0, 6], "names": [6, 6], "commands": [6, 6], "earlier": [], "unanswered": []}
     assert Summary("Notes.").render() == ("Notes.", {"layout": layout})
 
 

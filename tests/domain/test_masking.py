@@ -8,6 +8,7 @@ from actors.domain.compaction.carrying import carry
 from actors.domain.compaction.masking import (
     FOLD_AGE,
     MASK_AGE,
+    SHORT_ARGUMENT,
     STEP,
     OldTraffic,
     old_traffic,
@@ -73,6 +74,7 @@ def test_a_turn_with_a_result_that_has_no_entry_is_left_alone():
 
 def test_the_step_grows_with_the_context_and_fits_the_room():
     assert [step_for(1000, ROOMY), step_for(500_000, ROOMY), step_for(1000, 30_000)] == [
+        SHORT_ARGUMENT,
         STEP,
         100_000,
         10_000,
@@ -120,13 +122,19 @@ def test_a_fold_keeps_what_was_said_one_call_the_commands_and_the_names():
         *turn("c", 900, name="bash", command=f"two\nlines {long_name}"),
         reply(
             "Last.",
-            call("d", "edit", note="a b", edits=[{"old": "x" * 120, "new": "x" * 121}], line=3),
+            call(
+                "d",
+                "edit",
+                note="a b",
+                edits=[{"old": "x" * SHORT_ARGUMENT, "new": "x" * (SHORT_ARGUMENT + 1)}],
+                line=3,
+            ),
             call("e", "bash", command="ls -l"),
         ),
         result("d", 900),
         result("e", 900),
     )
-    kept = call("d", "edit", note="a b", edits=[{"old": "x" * 120, "new": "[Masked]"}], line=3)
+    kept = call("d", "edit", note="a b", edits=[{"old": "x" * SHORT_ARGUMENT, "new": "[Masked]"}], line=3)
     note = (
         "[Masked, with the calls around it (4 to bash, 1 to edit): make them again if they are needed."
         f" It named: in_result.py in_mask.py {long_name}"
@@ -139,7 +147,7 @@ def test_a_fold_keeps_what_was_said_one_call_the_commands_and_the_names():
     }
 
 
-@pytest.mark.parametrize(("length", "is_listed"), [(120, True), (121, False)])
+@pytest.mark.parametrize(("length", "is_listed"), [(SHORT_ARGUMENT, True), (SHORT_ARGUMENT + 1, False)])
 def test_a_short_command_is_listed_in_the_first_fold_that_has_it(length, is_listed):
     run = [*turn("a", 900, command="a " + "b" * (length - 2)), *turn("b", 900)]
     changes = replacements(items(*run, user("More."), *run), OldTraffic([], [0, 1, 2, 3, 5, 6, 7, 8]), True)
@@ -247,3 +255,19 @@ def test_new_names_take_a_quarter_of_what_is_summarised():
         100,
         150,
     ]
+
+
+COMMANDS = [
+    *turn("a", FOLD[:-1] + "\nAmong the calls, in order:\nsh: do 2\nsh: do 3]"),
+    *turn("b", "Not a fold.\nAmong the calls, in order:\nsh: do 9"),
+    *turn("c", "Done.", name="sh", folder="here", command="do 4", why="to see"),
+    *turn("d", "Done.", name="sh", command="do 1"),
+    *turn("e", "Found.", name="recall", query="do 8"),
+    reply(9000),
+]
+
+
+@pytest.mark.parametrize(("spare", "numbers"), [(ROOMY, "02341"), (18, "41"), (17, "1")])
+def test_the_latest_commands_are_carried_in_a_quarter_of_the_names_room(spare, numbers):
+    found = carried(*COMMANDS, before=earlier(commands=("sh: do 0", "sh: do 1")), spare=spare)
+    assert found.commands == tuple(f"sh: do {number}" for number in numbers)

@@ -296,7 +296,7 @@ def test_history_is_summarised_when_clipping_is_not_enough(history, size, fields
 
 
 def test_a_clip_is_still_made_when_a_summary_would_gain_too_little():
-    plan = planned(reply(100), user(5000), *turn("a", 9000), pending=[1], prompt_accepted=True)
+    plan = planned(reply(100), user(5000), *turn("a", 4000), pending=[1], prompt_accepted=True)
     assert (weights(plan), plan.replaced) == ({"e3": 2500}, ())
 
 

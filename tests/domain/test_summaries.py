@@ -35,7 +35,8 @@ def test_a_piece_holds_the_notes_so_far_and_the_next_of_the_transcript():
         (SYSTEM, "<transcript>\n[user] Hi.\n</transcript>\nWrite the notes in at most 10 words."),
         (
             f"{SYSTEM}\nIn French.",
-            "<notes>\nGreeted.\n</notes>\n<transcript>\nBye.\n</transcript>\nWrite the updated notes in at most 10 words.",
+            "<notes>\nGreeted.\n</notes>\n<transcript>\nBye.\n</transcript>\n"
+            "Write the updated notes in at most 10 words.",
         ),
     ]
     assert (later.request.purpose, later.request.model, later.request.tools) == ("summary", "writer", ())
