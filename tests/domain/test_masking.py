@@ -74,7 +74,6 @@ def test_a_turn_with_a_result_that_has_no_entry_is_left_alone():
 
 def test_the_step_grows_with_the_context_and_fits_the_room():
     assert [step_for(1000, ROOMY), step_for(500_000, ROOMY), step_for(1000, 30_000)] == [
-        SHORT_ARGUMENT,
         STEP,
         100_000,
         10_000,
