@@ -2,7 +2,7 @@
 
 import pytest
 
-from actors.domain.classify import classify_text, guard_phrase, report_of
+from actors.domain.classify import classify_text, excerpt, guard_phrase, report_of
 from actors.domain.classify.echoes import without_echoes
 from actors.domain.classify.reading import phrases, read
 from agentloop import classify
@@ -19,6 +19,7 @@ from agentloop import classify
         (429, "输入过长", "conversation"),
         (429, "The prompt has 9100 tokens, which exceeds the limit of 8192", "asks-retry"),
         (400, "The prompt has 9100 tokens, which exceeds the limit of 8192 for your account", "conversation"),
+        (400, "For your account, the prompt exceeds the limit of 8192 tokens", "status-4xx"),
         (429, "The name is too long", "asks-retry"),
         (429, "Too many images", "asks-retry"),
         # One request against a whole allowance.
@@ -86,6 +87,12 @@ def test_the_rule_on_each_side_of_an_edge(status, text, rule):
         (None, "The prompt is too long: 8192 tokens and 1000 output tokens, the limit is 8192", 8192, None),
         (None, "The prompt is too long. The limit is 8192. You want 9000 output tokens", 8192, None),
         (429, "TPM tokens: Limit 60, Requested 91", 60, 91),
+        (None, "The context length is 8192 tokens, exceeded with input 5000", 8192, None),
+        (None, "Too many tokens for the limit: 7000 out of 8192", 8192, None),
+        (None, "The prompt is too long: tokens 7000 + 2000", None, 9000),
+        (None, "The prompt is too long: tokens 9100 > what we take", None, 9100),
+        (None, "输入token过长。上限 8192", 8192, None),
+        (None, "输入token过长。最大长度 8192", 8192, None),
         # A status is not a size, but a size may look like one.
         (400, "413 Too many tokens for the limit of 256", 256, None),
         (413, "Too many tokens (413) for the limit of 256", 256, None),
@@ -185,3 +192,8 @@ def test_a_phrase_is_whole_words_or_their_beginning_or_chinese():
 )
 def test_a_guards_phrase_is_the_longest_run_of_the_servers_words(text, phrase):
     assert guard_phrase(text) == phrase
+
+
+def test_a_long_error_that_is_mostly_a_copy_keeps_all_the_rest():
+    rest = '", "msg": "' + "word " * 700 + '"}'
+    assert excerpt('{"input": "' + "a" * 9000 + rest) == '{"input": …' + rest[1:]
