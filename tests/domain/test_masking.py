@@ -183,7 +183,7 @@ def test_a_summary_carries_the_users_words_in_order_and_each_once():
     )
 
 
-CUT = " [... the rest is left out]"
+CUT = " [... more is left out] "
 LONG = "é" * 2000
 
 
@@ -191,16 +191,19 @@ LONG = "é" * 2000
     ("texts", "spare", "kept"),
     [
         pytest.param(["a" * 388], 100, ["a" * 388], id="it just fits, with its label"),
-        pytest.param(["a" * 389], 100, ["a" * 361 + CUT], id="else its start stays"),
-        pytest.param([LONG, "b" * 88], 100, ["é" * 130 + CUT, "b" * 88], id="the longest is cut first"),
         pytest.param(
-            [LONG, "b" * 109], 100, ["é" * 120 + CUT, "b" * 109], id="to no less than says something"
+            ["a" * 300 + "z" * 89], 100, ["a" * 240 + CUT + "a" * 35 + "z" * 89], id="else its ends stay"
         ),
-        pytest.param([LONG, "b" * 110], 100, ["b" * 110], id="and then left out"),
+        pytest.param([LONG], 159.5, ["é" * 150 + CUT + "é" * 150], id="in halves, and in whole characters"),
+        pytest.param(
+            [LONG, "b" * 88], 100, ["é" * 120 + CUT + "é" * 12, "b" * 88], id="the longest is cut first"
+        ),
+        pytest.param([LONG, "b" * 112], 100, ["é" * 120 + CUT, "b" * 112], id="to no less than its start"),
+        pytest.param([LONG, "b" * 113], 100, ["b" * 113], id="and then left out"),
         pytest.param(
             ["a" * 188, "b" * 188, "c" * 188], 100, ["a" * 188, "b" * 188], id="the newest of equals goes"
         ),
-        pytest.param([LONG + "a", LONG], 100, ["é" * 120 + CUT], id="cut ones are equals"),
+        pytest.param(["a" * 999, "b" * 900], 100, ["a" * 240 + CUT], id="cut ones are equals"),
         pytest.param(["a"], -5, [], id="no room"),
     ],
 )
@@ -212,10 +215,10 @@ def test_words_that_do_not_fit(texts, spare, kept):
     ("talk", "fields", "size"),
     [
         pytest.param([user(900), reply(9000)], {"window": 1000}, 400, id="a tenth of the window"),
-        pytest.param([user(900)], {}, 1200, id="a third of what is summarised"),
-        pytest.param([user(900), user(9000)], {"unanswered": [1]}, 1200, id="which the pinned prompt is not"),
+        pytest.param([user(900)], {}, 1800, id="half of what is summarised"),
+        pytest.param([user(900), user(9000)], {"unanswered": [1]}, 1800, id="which the pinned prompt is not"),
         pytest.param(
-            [user(900)], {"before": earlier(earlier=("a" * 38, "b" * 38))}, 1200, id="beside the old ones"
+            [user(900)], {"before": earlier(earlier=("a" * 38, "b" * 38))}, 1800, id="beside the old ones"
         ),
     ],
 )
