@@ -66,9 +66,10 @@ ACCOUNT = phrases("account, usage, quota, plan, organization, team, you have exc
 CONTENT = phrases("""
     content filter*, content polic*, content management, usage guidelines, flagged, inappropriate,
     exists risk, high risk, prohibited content, data inspection failed, safety system, prompt blocked,
-    response was blocked, blocked by policy, 敏感, 违规, usage polic*""")
+    response was blocked, blocked by policy, 敏感, 违规, usage polic*, harmful, jailbreak,
+    prompt injection, use polic*""")
 # These name a setting or a schema's rule as often as a policy.
-CONTENT_HINTS = phrases("safety, moderation, sensitive, guardrail*, violates")
+CONTENT_HINTS = phrases("safety, moderation, sensitive, guardrail*, violates, unsafe")
 CLOSED_ACCOUNT = phrases("suspended, deactivated, locked, access was terminated")
 DENIED = phrases("""
     api key, unauthori*, authenticat*, forbidden, permission*, access denied, credential*, illegal header,
