@@ -11,7 +11,7 @@ from actors.domain.compaction.cutting import plan_summary
 from actors.domain.compaction.draft import Draft, total
 from actors.domain.compaction.inputs import Rejection, RepairInput
 from actors.domain.compaction.plans import Edit, NeverFits, Plan, TryPromptAlone
-from actors.domain.compaction.sizing import SMALLEST_GUESS, USEFUL_REPLY, weigh, weigh_text
+from actors.domain.compaction.sizing import SMALLEST_GUESS, USEFUL_REPLY, weigh
 from actors.domain.results import Failure
 
 # A prompt, a system prompt or one reply's results are large when they take this share of the room.
@@ -159,10 +159,8 @@ def _shrink(draft: Draft) -> Plan | None:
     plan = plan_summary(draft, target, threshold - draft.preamble, before, edits_only)
     gain = edits_only.kept_tokens - plan.kept_tokens
     if inputs.reason == "threshold" and not inputs.is_stuck:
-        earlier = inputs.items[0].summary  # whose notes the new ones only replace
-        gain -= (
-            min(weigh_text(earlier.notes) * draft.estimator.density, plan.summary_tokens) if earlier else 0
-        )
+        # The new notes may be as long as the summary that they replace.
+        gain -= min(draft.sized[0].tokens, plan.summary_tokens) if inputs.items[0].summary else 0
         gain -= before * SMALLEST_GAIN
     if gain >= 1 or (inputs.rejection and not edits_only.edits):
         return plan

@@ -15,6 +15,8 @@ from actors.domain.conversation.entries import Entry, WindowEntry
 
 # Trying the declared window again risks one rejection, which is little beside this many compactions.
 GUESS_COMPACTIONS = 16
+# A guess that has been borne out again is kept this many times longer.
+BACKOFF = 4
 # A second rejection of a tiny request within this many replies is no fluke.
 TRIAL_REPLIES = 8
 
@@ -26,24 +28,26 @@ class Guess(Struct, frozen=True):
     provisional: int | None = None
     # The replies for which a tiny request's rejection is still remembered.
     on_trial: int = 0
+    # How often the declared window has been tried again.
+    tries: int = 0
 
     def after_lowering(self, before: SizeEstimator, after: SizeEstimator, rejected: int | None) -> "Guess":
         is_stated, is_tiny = after.window == after.ceiling, rejected is not None and rejected < SMALLEST_GUESS
         return (
-            Guess(0, before.window, TRIAL_REPLIES)
+            Guess(0, before.window, TRIAL_REPLIES, self.tries)
             if is_tiny and not (is_stated or self.on_trial)
-            else Guess()
+            else Guess(tries=self.tries)
         )
 
     def after_reply(self, estimator: SizeEstimator) -> tuple[SizeEstimator, "Guess"]:
         if self.provisional:
             estimator = replace(estimator, window=min(self.provisional, estimator.ceiling))
-        return estimator, Guess(self.compactions, None, self.on_trial - 1)
+        return estimator, replace(self, provisional=None, on_trial=self.on_trial - 1)
 
     def after_compaction(self, estimator: SizeEstimator) -> tuple[SizeEstimator, "Guess"]:
-        if self.compactions + 1 < GUESS_COMPACTIONS:
+        if self.compactions + 1 < GUESS_COMPACTIONS * BACKOFF**self.tries:
             return estimator, replace(self, compactions=self.compactions + 1)
-        return replace(estimator, window=estimator.ceiling), Guess()
+        return replace(estimator, window=estimator.ceiling), Guess(tries=self.tries + 1)
 
 
 NO_GUESS = Guess()
@@ -60,6 +64,7 @@ def restored(
             declared,
         ):
             is_older = not entry.stated and window < ceiling and entry.window >= window
-            guess = Guess(guess.compactions + 1) if is_older else NO_GUESS
+            tries = guess.tries + (window < ceiling == entry.window)
+            guess = Guess(guess.compactions + 1 if is_older else 0, tries=tries)
             window, ceiling = entry.window, entry.window if entry.stated else ceiling
     return SizeEstimator(window, ceiling, exact_usage=exact_usage), guess
