@@ -7,6 +7,7 @@ import pytest
 from support import BUSY, CALL, DONE, ROOT, cli, listening, run, saved, scenario, tokens
 
 import agentloop
+from agentloop.cli import main
 
 TOML = (ROOT / "examples/scenarios/guard-recovers.toml").read_text()
 
@@ -24,8 +25,9 @@ def test_the_report_has_the_documented_shape_and_is_repeatable(tmp_path):
 def test_the_timeline_tells_a_recovery():
     told = cli("run", "guard-recovers").stdout
     steps = [
-        "model is too long => context_length_exceeded",
-        "verdict: overflow",
+        "model is too long",
+        "rewrote it as: context_length_exceeded",
+        "needs a smaller context",
         "omitted",
         "compacted: 2,",
         "ok ent",
@@ -93,12 +95,13 @@ def bad(**keys):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_scenario_gets_one_line_with_its_file_and_cause(tmp_path, name, data, said):
+def test_a_bad_scenario_gets_one_line_with_its_file_and_cause(tmp_path, capsys, name, data, said):
     (tmp_path / name).write_bytes(data)
-    done = cli("run", "--json", "guard-recovers", name, cwd=tmp_path)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
-    assert name in done.stderr
-    assert said in done.stderr
+    status = main(["run", "--json", "guard-recovers", str(tmp_path / name)])
+    printed = capsys.readouterr()
+    assert (status, printed.out, printed.err.count("\n")) == (2, "", 1)
+    assert name in printed.err
+    assert said in printed.err
 
 
 def test_a_trace_follows_one_recovery_across_all_four_actors_with_no_text():
