@@ -26,6 +26,7 @@ async def notes(session, count, words=400):
         ("length", 1500, 1024, False),  # the server's own cap
         ("length", 1500, 128, False),
         ("length", 1500, 777, False),
+        ("length", 1500, 73, False),  # the rest went on thinking that is not reported
         ("length", 1500, 4092, False),
         ("length", 1500, 3, True),  # no cap is so low
         ("length", 1500, 548, True),  # together they make a window of 2,048
@@ -64,6 +65,7 @@ async def test_a_count_beyond_the_bytes_is_not_believed(reported):
     "count",
     [
         pytest.param(lambda sizes: min(sum(sizes), 4096), id="by tokens"),
+        pytest.param(lambda sizes: sum(sizes) if sum(sizes) <= 4096 else 2050, id="to half, as Ollama does"),
         pytest.param(
             lambda sizes: max(sum(sizes[at:]) for at in range(len(sizes)) if sum(sizes[at:]) <= 4096),
             id="by messages",

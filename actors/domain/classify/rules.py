@@ -21,7 +21,7 @@ from actors.domain.classify.waits import stated_wait
 
 LONG_WAIT = "long-wait"
 CAP_FILLS_WINDOW = "cap-fills-window"
-_MEDIA = "media"
+TOO_MUCH_MEDIA = "media"
 _GARBLED = "garbled"
 _HOUR = 3600
 _DENYING_STATUSES = (401, 403, 404, 405, 407, 410)
@@ -208,7 +208,7 @@ RULES = (
     Rule(LONG_WAIT, "unavailable", "the limit lifts only after hours", _waits_long),
     Rule("per-minute", "transient", "a limit per minute or second was reached", _saying(v.MINUTE)),
     Rule("conversation", "overflow", "it says that the conversation is too large", _conversation_too_large),
-    Rule(_MEDIA, "overflow", "the conversation holds too many images", _too_much_media),
+    Rule(TOO_MUCH_MEDIA, "overflow", "the conversation holds too many images", _too_much_media),
     Rule("figures", "overflow", "it gives a size beyond the window", _figures_show_it),
     Rule("no-room", "overflow", "the input left no room for output", _no_room_for_output),
     Rule("no-credit", "unavailable", "the account has no credit or quota left", _no_credit),
@@ -235,7 +235,9 @@ UNKNOWN = ("invalid", "status-4xx", "unknown")
 
 def _overflow(rule: Rule, error: Reading, retry_after: float | None) -> Verdict:
     limit, requested = (rule.name == "over-allowance" and allowance(error.words)) or token_sizes(error)[:2]
-    in_bytes = limit is None and (error.status == 413 or rule.name == _MEDIA or has(error.words, v.BYTES))
+    in_bytes = limit is None and (
+        error.status == 413 or rule.name == TOO_MUCH_MEDIA or has(error.words, v.BYTES)
+    )
     doubtful = rule.name == "conversation" and not (limit or in_bytes) and _only_suggested(error)
     return Verdict(
         "overflow", rule.reason, rule.name, limit, requested, retry_after, in_bytes, None, doubtful

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from actors.domain.classify import Verdict
+from actors.domain.classify import TOO_MUCH_MEDIA, Verdict
 from actors.domain.compaction import shares
 from actors.domain.compaction.clipping import image_bytes
 from actors.domain.compaction.sizing import USEFUL_REPLY, SizeEstimator
@@ -69,9 +69,10 @@ class RepairInput(Struct, frozen=True):
         return self.reason == "overflow" or self.size + USEFUL_REPLY >= self.estimator.window
 
     def images_caused(self, verdict: Verdict) -> bool:
-        """Whether images are most of a request that had too many bytes. That says nothing of the window."""
+        """Whether a request had too many images, or too many bytes of them. That says nothing of the window."""
         images = sum(image_bytes(item.message.content) for item in self.items)
-        return verdict.in_bytes and images > sum(len(item.message.text) for item in self.items)
+        text = 0 if verdict.rule == TOO_MUCH_MEDIA else sum(len(item.message.text) for item in self.items)
+        return verdict.in_bytes and images > text
 
     def after_overflow(
         self, entry_id: str, reply: AssistantMessage, verdict: Verdict, cap: int

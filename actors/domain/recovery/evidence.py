@@ -82,19 +82,22 @@ def _window_ended(
     if total >= NEARLY_FULL * estimator.window:
         return True
     # The window may have been declared too large. Then the total is a round figure, where a cap makes the output one.
-    is_cap_sized = reported >= SMALLEST_CAP and (reported.bit_count() == 1 or reported % 50 == 0)
-    return not is_cap_sized and (reported < USEFUL_REPLY or _is_window_sized(total))
+    is_cap_sized = reported.bit_count() == 1 or reported % 50 == 0
+    return reported < SMALLEST_CAP or (_is_window_sized(total) and not is_cap_sized)
 
 
 def _silent_limit(tokens: int, request: Request, weight: int, estimator: SizeEstimator) -> int | None:
     """The limit of a server that answered from only part of the input, as its count of `tokens` shows."""
-    if tokens < SMALLEST_TRUNCATED or estimator.exact_usage:
-        return None
     peak_tokens, peak_weight = estimator.peak
+    # Ollama cuts an input that is too long to half of its window.
+    is_half_window = _is_window_sized(tokens) and tokens < peak_tokens <= 2 * tokens
+    held = peak_tokens if is_half_window else tokens
+    if held < SMALLEST_TRUNCATED or estimator.exact_usage:
+        return None
     if not peak_tokens:
         halved = _is_window_sized(tokens) and 2 * tokens < weight and 2 * tokens < weigh_visible(request)
         return tokens if halved else None
-    if weight - peak_weight < VISIBLE_GROWTH or tokens < LOWEST_PLATEAU * peak_tokens:
+    if weight - peak_weight < VISIBLE_GROWTH or held < LOWEST_PLATEAU * peak_tokens:
         return None
     if estimator.keeps_up(tokens, weight):
         return None
