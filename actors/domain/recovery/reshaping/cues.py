@@ -16,7 +16,7 @@ _EMPTY = "empty, null, none, nil, none type, blank, missing, required"
 _CAP = """
     max tokens, max completion tokens, max output*, max new tokens, maximum tokens, output tokens,
     completion tokens, maximum output, num predict"""
-_IMAGE = "image*, vision, multimodal, multi modal, mmproj, media type, mime type, 图片, 图像"
+_IMAGE = "image*, vision, multimodal, multi modal, mmproj, media type, mime type, base64, 图片, 图像"
 REASONING = "reasoning, thinking, thought*"
 
 # Fields of our own.
@@ -25,14 +25,15 @@ STREAMING: Cue = (
     (
         "stream, streaming, 流式",
         """unsupported, not support*, t support, not allowed, not permitted, not implemented, not enabled,
-        not available, disabled, verified, must be false, cannot use, non stream*, unrecognized, 不支持""",
+        not available, disabled, verified, be false, to false, invalid value, cannot use, non stream*,
+        unrecognized, 不支持""",
     ),
 )
-CAP_FIELD: Cue = (("max tokens, max completion tokens", f"{_UNKNOWN}, instead, field required"),)
+CAP_FIELD: Cue = (("max tokens, max completion tokens", f"{_WRONG}, {_MISSING}, instead, field"),)
 CAP_TOO_HIGH: Cue = (
     (
         _CAP,
-        """too large, too high, too big, exceed*, at most, less than, lower than, greater than, range,
+        """too large, too high, too big, exceed*, at most, than, range,
         between, maximum, limit*, above, up to, <, >, 范围, 超过""",
     ),
 )
@@ -60,6 +61,7 @@ DESCRIPTIONS: Cue = (("description", f"too long, length, at least, {_EMPTY}"),)
 EMPTY_PARAMETERS: Cue = (("parameters, properties", "non empty, not be empty"),)
 TOOL_SCHEMAS: Cue = (
     ("schema, function declarations, function parameters, grammar", f"{_WRONG}, missing, conversion"),
+    ("additional properties is, any of, defs, ref", _UNKNOWN),
 )
 TOOLS: Cue = (
     ("tools, tool choice, tool config, tool use, tool call*, function call*", f"{_WRONG}, without"),
@@ -96,7 +98,7 @@ CONTENT_BESIDE_CALLS: Cue = (
 )
 ODD_TEXT: Cue = (("special token*, control char*, null byte*, nul, invalid char*, u0000, 0x00, channel",),)
 # A chat template that crashed, and cannot say why.
-TEMPLATE: Cue = (("jinja, chat template, template error, from a mapping",),)
+TEMPLATE: Cue = (("jinja, chat template, template error, from a mapping, none type",),)
 UNKNOWN_FIELD: Cue = ((_UNKNOWN,),)
 
 # Reasoning, and what else a server sealed.

@@ -43,20 +43,20 @@ def _ladder(case: Case, wire_changes: Set[str]) -> Iterator[Step]:
     def honoured(*changes: str) -> tuple[str, ...]:
         return tuple(change for change in changes if change in wire_changes)
 
-    settings = (*honoured(*_OWN_FIELDS), c.NO_SYSTEM)
+    own_fields = honoured(*_OWN_FIELDS)
     yield making(*_HARMLESS, *honoured(wire.FILL_CONTENT))
     if (schema := case.request.output_schema) is not None:
         yield hiding([schema_mark(schema)])
     yield making(c.PLAIN_TEXT)
     yield from _leftovers(case)
     if not case.has_answered:  # else it has accepted these already
-        yield from map(making, (*settings, c.PLAIN_SCHEMAS))
+        yield from map(making, (*own_fields, c.NO_SYSTEM, c.PLAIN_SCHEMAS))
     yield from _reasoning(case, honoured(wire.FILL_REASONING))
     yield from narrowly(image_marks(case, case.fresh if case.has_answered else None))
     yield from results(case)
     # A server may want several things, and give the same words for each.
-    fields = honoured(wire.FILL_CONTENT, wire.NO_STREAM_OPTIONS, wire.NO_CACHE_MARKS)
-    yield Step((*_HARMLESS, *fields, c.NO_SYSTEM), unproven=True)
+    everything = (*_HARMLESS, *honoured(wire.FILL_CONTENT), *own_fields, c.NO_SYSTEM)
+    yield Step(tuple(it for it in everything if it not in case.request.shape.changes), unproven=True)
 
 
 def _reasoning(case: Case, filling: tuple[str, ...]) -> Iterator[Step]:

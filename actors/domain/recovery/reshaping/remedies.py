@@ -28,6 +28,11 @@ _SEALS_ONE_BY_ONE = 1
 _LEAST_CAP = 100
 # No limit on an image's bytes is lower; figures below it count pixels.
 _LEAST_IMAGE_BYTES = 100_000
+_OWN_FIELDS = (
+    (cues.STREAM_OPTIONS, wire.NO_STREAM_OPTIONS),
+    (cues.CAP_FIELD, wire.OTHER_CAP_FIELD),
+    (cues.CACHE_MARKS, wire.NO_CACHE_MARKS),
+)
 
 
 def _stated_cap(case: Case) -> Iterator[Step]:
@@ -41,6 +46,16 @@ def _stated_cap(case: Case) -> Iterator[Step]:
             yield Step(max_tokens=stated)
         if stated < cap or case.says("less than, lower than, exclusive, <"):
             yield Step(max_tokens=stated - 1)
+
+
+def _own_fields(case: Case) -> Iterator[Step]:
+    """One error may name several, and stay the same until all have gone."""
+    named = [change for cue, change in _OWN_FIELDS if case.fits(cue)]
+    # Under its other name, a cap that is too high might only be ignored.
+    if wire.OTHER_CAP_FIELD in named and case.fits(cues.CAP_TOO_HIGH) and not case.fits(cues.UNKNOWN_FIELD):
+        named.remove(wire.OTHER_CAP_FIELD)
+    yield from map(making, named)
+    yield making(*named)
 
 
 def _streaming(case: Case) -> Iterator[Step]:
@@ -152,10 +167,7 @@ def _each_of(*changes: str) -> Callable[[Case], Iterable[Step]]:
 
 
 _REMEDIES: tuple[tuple[cues.Cue, Callable[[Case], Iterable[Step]]], ...] = (
-    (cues.STREAM_OPTIONS, _each_of(wire.NO_STREAM_OPTIONS)),
-    (cues.CAP_FIELD, _each_of(wire.OTHER_CAP_FIELD)),
     (cues.CAP_TOO_HIGH, _stated_cap),
-    (cues.CACHE_MARKS, _each_of(wire.NO_CACHE_MARKS)),
     (cues.CALL_IDS, _each_of(c.PLAIN_IDS)),
     (cues.TOOL_NAMES, _each_of(c.PLAIN_NAMES, wire.NAME_RESULTS)),
     (cues.ARGUMENTS, _each_of(c.PLAIN_ARGUMENTS)),
@@ -185,6 +197,7 @@ _REMEDIES: tuple[tuple[cues.Cue, Callable[[Case], Iterable[Step]]], ...] = (
 
 
 def remedies(case: Case) -> Iterator[Step]:
+    yield from _own_fields(case)
     for cue, remedy in _REMEDIES:
         if case.fits(cue):
             yield from remedy(case)
