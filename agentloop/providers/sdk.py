@@ -54,7 +54,8 @@ class SdkClient:
         client = self._client
         keys = [(name, getattr(client, name, None)) for name in ("api_key", "auth_token")]
         headers = [*keys, *client.default_headers.items()]
-        urls = [client.base_url, f"?{urlencode(client.default_query)}"]
+        # The SDK puts a slash at the end of its base URL, even after a query.
+        urls = [str(client.base_url).removesuffix("/"), f"?{urlencode(client.default_query)}"]
         if self._sent is not None:
             headers, urls = [*headers, *self._sent.headers.items()], [*urls, self._sent.url]
         texts = [(name, value) for name, value in headers if isinstance(value, str)]

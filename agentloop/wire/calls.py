@@ -18,6 +18,7 @@ _CALL_OPENING = re.compile(
 _CALL_CLOSING = re.compile(
     r"(?:</(?:\w+:)?(?:tool_call|function|function_calls?)>|<[|｜]tool.calls?(?:.section)?.end[|｜]>)\Z"
 )
+_UNCLOSED_OPENINGS = ("[TOOL_CALLS]", "<|python_tag|>")
 _LONGEST_CLOSING = 40
 
 
@@ -84,6 +85,8 @@ def with_known_name(call: ToolCall, names: Collection[str]) -> ToolCall:
 
 def ends_in_call(text: str, names: Collection[str]) -> bool:
     """Such a call is asked for again and is never run, since a model may also be quoting one."""
+    if text.lstrip().startswith(_UNCLOSED_OPENINGS):
+        return any(name in text for name in names)
     if not (names and _CALL_CLOSING.search(text.rstrip()[-_LONGEST_CLOSING:])):
         return False
     opening = _CALL_OPENING.search(text)

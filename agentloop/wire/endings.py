@@ -10,15 +10,15 @@ Ending = Literal["stop", "toolUse", "length", "full", "pause", "filtered", "brok
 # The first that matches decides. A reason that none knows, such as "eos", is a plain stop.
 _MEANINGS: tuple[tuple[Ending, str], ...] = (
     ("broken", "malformed|unexpected_tool|too_many_tool|schema_enforcement|missing_thought|repetition"),
-    ("full", "context_window|context_length|model_length"),
-    ("length", "length|max_.*tokens?|token_limit|max_messages|error_limit"),
+    ("full", "context_(window|length|limit|full)|model_length"),
+    ("length", "length|max_.*tokens?|token_limit|max_messages|error_limit|^limit$|truncat"),
     (
         "filtered",
         "filter|refus|safety|recitation|block|prohibit|spii|sensitive|guardrail|toxic|moderat|policy|censor"
-        "|^language$",
+        "|flag|^language$",
     ),
-    ("broken", "error|fail|abort|cancel|interrupt|time_?out|timed|deadline|insufficient|overload|incomplete"),
-    ("broken", "^other$|^in_progress$|^queued$"),
+    ("broken", "error|fail|abort|cancel|interrupt|time|deadline|insufficient|overload|incomplete"),
+    ("broken", "rate_limit|unavailable|memory|^other$|^in_progress$|^queued$"),
     ("pause", "pause|compaction|steered"),
     ("toolUse", "tool_call|tool_use|function_call"),
 )
@@ -30,6 +30,7 @@ ENDLESS = "The stream ended here, because the server had sent {} MiB with no fin
 MALFORMED = "The server sent a malformed event: {}"
 BROKEN = "The stream ended with the finish reason {!r}."
 FILTERED = "The reply was stopped by a content filter, with the finish reason {!r}."
+DECLINED = "The reply was stopped by a content filter: the model declined, and said: {}"
 FULL = f"{MARKER}: the server had no room for a reply, and gave the finish reason {{!r}}."
 
 

@@ -55,12 +55,16 @@ class ReplyReader(ABC):
         self.model: str | None = None
         self._deltas: list[Delta] = []
         self._is_whole_body = False
+        # Whether its text came marked as a refusal. Such a reply finishes with a plain stop.
+        self._declined = False
         # The last event of no known kind. If the stream stops there, it may have been an error.
         self._stray: Json | None = None
 
     @property
     def ending(self) -> endings.Ending | None:
-        return None if self.reason is None else endings.ending_of(self.reason)
+        if self.reason is None:
+            return None
+        return "filtered" if self._declined else endings.ending_of(self.reason)
 
     @property
     def is_complete(self) -> bool:
@@ -81,10 +85,11 @@ class ReplyReader(ABC):
                 return [Delta("text", text)]
         except (ValueError, RecursionError):
             pass
-        data = frame.data.strip()
+        data = frame.data.strip().removeprefix("data: ")  # a gateway may frame a frame again
         if is_last := data.endswith(_DONE):
             data = data.removesuffix(_DONE)
-        if data.startswith(("{", "[")):
+        # Any other data is a keep-alive, unless it is the tail of an event whose start was lost.
+        if data.startswith(("{", "[")) or data.endswith("}"):
             self._read_json(data, frame.name)
         elif frame.name == "error":
             self._fail(data or "The server sent an error event, and no words.")
@@ -146,6 +151,8 @@ class ReplyReader(ABC):
                 return f"{endings.STREAM_CUT} The server had said: {describe(self._stray)}"
             case None:
                 return endings.STREAM_CUT
+            case "filtered" if self._declined:
+                return endings.DECLINED.format(text_of(content))
             case "filtered":
                 return endings.FILTERED.format(self.reason)
             case "broken":

@@ -145,6 +145,14 @@ async def test_no_credential_in_a_url_comes_back_in_an_error(kind, status):
     assert (path, headers["authorization"]) == (f"/v1{PATHS[kind]}?{url.partition('?')[2]}", f"Basic {basic}")
 
 
+@every_format
+async def test_a_key_in_the_base_url_of_an_sdks_client_stays_secret(kind):
+    with wire((401, ["Unknown key made-up-key."])) as server:
+        async with client_of(kind, server.url) as client:
+            result = await ask(kind, client=client.with_options(base_url=f"{server.url}/v1?key=made-up-key"))
+    assert "Unknown key [redacted]." in result.error
+
+
 async def test_an_azure_client_finds_its_deployment_and_its_token_stays_secret():
     token = "eyJhbGciOiJub25lIn0.bWFkZS11cC10b2tlbg.c2ln"
     with wire(OK["openai"], (401, [f"Use Bearer authentication, not {token} or Bearer made-up-1"])) as server:

@@ -62,6 +62,21 @@ DEMANDS = {
             },
         ),
     ),
+    "cap field, as invalid": (
+        lambda b: "max_completion_tokens" in b,
+        "Invalid parameter: max_completion_tokens",
+    ),
+    "cap field, as missing": (lambda b: "max_tokens" not in b, "Missing required parameter: 'max_tokens'."),
+    "two fields in one error": (
+        lambda b: "stream_options" in b or "max_completion_tokens" in b,
+        "Extra parameters ['stream_options', 'max_completion_tokens'] are not allowed",
+    ),
+    "stream, as a value": (lambda b: b.get("stream"), "stream must be set to false"),
+    "null content, in a template": (
+        lambda b: any(m["content"] is None for m in b["messages"]),
+        (500, 'can only concatenate str (not "NoneType") to str'),
+    ),
+    "schema keyword, alone": (lambda b: '"anyOf": ' in b.text, "anyOf is not supported"),
     "id form": (long_ids, "Tool call id was call_1 but must be a-z, A-Z, 0-9, with a length of 9."),
     "id length": (
         long_ids,
@@ -125,6 +140,7 @@ DEMANDS = {
 }
 SILENT = [
     "stream_options",
+    "two fields in one error",
     "id form",
     "tool name",
     "two users",
@@ -273,6 +289,7 @@ async def test_changes_that_were_tried_all_at_once_stay_in_their_conversation():
             "The maximum tokens you requested exceed the model limit of 4096. Try a value lower than 4096.",
             4095,
         ),
+        ("max_tokens cannot be larger than 2048", 2048),
         ("`max_tokens` must be less than or equal to `512`", 512),
     ],
 )
@@ -297,6 +314,20 @@ async def test_nothing_is_guessed_when_the_cause_is_not_the_form(words):
         async with session_on(server.chat(params={"temperature": 0.2}), system="Be brief.") as session:
             assert (await session.prompt("Hi")).outcome == "failed"
     assert len(server.bodies) == 1
+
+
+@pytest.mark.parametrize(("cap", "outcome"), [(1500, "answered"), (1024, "failed")])
+async def test_a_stated_cap_never_switches_off_the_users_thinking(cap, outcome):
+    def refuses(body):
+        if body["max_tokens"] > cap:
+            return f"max_tokens must be at most {cap}"
+        return body["thinking"]["budget_tokens"] >= body["max_tokens"] and "budget_tokens is too high"
+
+    with picky(refuses) as server:
+        provider = server.anthropic(params={"thinking": {"type": "enabled", "budget_tokens": 2000}})
+        async with session_on(provider) as session:
+            assert (await session.prompt("Hi")).outcome == outcome
+    assert all("thinking" in body for body in server.bodies)
 
 
 async def test_stream_options_that_the_user_chose_are_not_left_out():

@@ -24,7 +24,7 @@ def thought(signature):
     return {"type": "thinking", "thinking": "Hm.", "signature": signature}
 
 
-@pytest.mark.parametrize("words", [BAD_IMAGE, VAGUE])
+@pytest.mark.parametrize("words", [BAD_IMAGE, VAGUE, (500, "illegal base64 data at input byte 4")])
 async def test_only_the_broken_image_of_a_tool_is_replaced(words, tmp_path):
     def shoot(label: str) -> agentloop.Image:
         return png(label)
@@ -263,3 +263,28 @@ async def test_a_servers_own_blocks_are_left_out_once_it_refuses_them():
             assert (await session.prompt("Again.")).text == "OK"
     assert "7391" in server.bodies[-1].text
     assert server.bodies[-1].blocks("thinking")
+
+
+async def test_too_many_images_cost_old_images_and_no_words():
+    with picky(lambda body: len(body.blocks("image")) > 3 and "Too many images in request: 4 > 3") as server:
+        async with session_on(server.anthropic()) as session:
+            for number in range(6):
+                assert (await session.prompt("word " * 200, images=[png(f"N{number}")])).text == "OK"
+                assert png(f"N{number}").data in server.bodies[-1].text
+    assert not any(body.is_summary for body in server.bodies)
+
+
+@pytest.mark.parametrize(
+    ("params", "named"), [({}, "box_1"), ({"container": {"skills": []}}, {"id": "box_1", "skills": []})]
+)
+async def test_a_turn_goes_on_in_the_servers_container_and_the_next_does_not(params, named, tmp_path):
+    box = {"container": {"id": "box_1", "expires_at": "2030-01-01T00:00:00Z"}}
+    options = {"record": tmp_path / "talk.jsonl", "tools": [agentloop.tool(clock, needs_approval=True)]}
+    with picky(replies=[anthropic(use()) | box, anthropic("Done.") | box]) as server:
+        async with session_on(server.anthropic(params=params), **options) as session:
+            await session.prompt("Run it.")
+        async with session_on(server.anthropic(params=params), **options) as session:
+            assert (await session.resume(approve=["toolu_1"])).text == "Done."
+            await session.prompt("Thanks.")
+    chosen = params.get("container")
+    assert [body.get("container") for body in server.bodies] == [chosen, named, chosen]

@@ -64,6 +64,7 @@ CALLS = {
     "each piece the whole so far": ([(0, "a", "f", "{"), (0, None, None, HEAD), (0, None, None, A)], ONE),
     "a placeholder first": ([(0, "a", "f", "{}"), (0, None, None, HEAD), (0, None, None, TAIL)], ONE),
     "a placeholder last": ([(0, "a", "f", A), (0, None, None, "{}")], ONE),
+    "a placeholder with no name": ([(0, "a", "f", A), (1, "", "", "{}")], ONE),
     "a name in another style": ([(0, "a", " functions.SaveNote<|channel|>x", A)], [("save_note", {"n": 1})]),
     "a name of no tool": ([(0, "a", "save_notes", A)], [("save_notes", {"n": 1})]),
     "null": ([(0, "a", "f", "null")], [("f", {})]),
@@ -116,6 +117,8 @@ def test_thinking_is_told_from_text_as_it_streams(contents, thinking, text):
 
 WHOLE = {"index": 0, "message": {"content": "It is Oslo."}, "finish_reason": "stop"}
 ANSWERS = {
+    "a closing tag straight after a sentence": [*texts("Hm.</think>It is Oslo."), STOP],
+    "events framed twice": [f"data: {event}" for event in (*texts("It is Oslo."), STOP)],
     "only a closing tag": [*texts("Hm.\n</think>\n\nIt is Oslo."), STOP],
     "each piece the whole so far": [*texts("It", "It is", "It is Oslo."), STOP],
     "the whole again with the finish": [
@@ -201,11 +204,12 @@ def finishing(format, reason, text="Some words"):
     ("meaning", "reasons"),
     {
         "stop": "stop end_turn stop_sequence eos_token COMPLETE",
-        "length": "length max_tokens MAX_TOKENS max_output_tokens model_length model_context_window_exceeded",
+        "length": "length max_tokens MAX_TOKENS max_output_tokens model_length model_context_window_exceeded "
+        "truncated limit",
         "pause": "pause_turn compaction",
         "content": "content_filter refusal SAFETY RECITATION sensitive guardrail_intervened ERROR_TOXIC",
         "transient": "error abort network_error insufficient_system_resource server_timeout OTHER tool_calls "
-        "schema_enforcement_failed MALFORMED_FUNCTION_CALL reasoning_deadline_exceeded tool_use repetition",
+        "schema_enforcement_failed MALFORMED_FUNCTION_CALL reasoning_deadline_exceeded tool_use repetition time_limit",
     }.items(),
 )
 def test_a_finish_reason_is_acted_on_as_what_it_means(format, meaning, reasons):
@@ -223,6 +227,55 @@ def test_a_full_window_is_an_overflow_when_it_left_no_room_for_a_word(format):
     assert (
         agentloop.classify(read(format, *finishing(format, reason, ""))[0].error_message).kind == "overflow"
     )
+
+
+NO_ANSWERS = {
+    "an event whose start was lost": ("chat", *texts("Fo"), 'data: ent": "u"}}]}\n\n', *texts("r."), STOP),
+    "a reason that says nothing": ("chat", *texts("Fo"), openai_chunk(finish="unknown"), "data: [DONE]\n\n"),
+    "thinking that never closes": ("chat", *texts("<think>\nLet me"), STOP),
+    "a call that has no closing mark": ("chat", *texts('[TOOL_CALLS][{"name": "save_note"}]'), STOP),
+    "a final event in the middle of a call": (
+        "anthropic",
+        anthropic_event("content_block_start", index=0, content_block={"type": "tool_use", "name": "f"}),
+        anthropic_event("message_stop"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NO_ANSWERS)
+def test_what_only_looks_finished_is_asked_for_again(name):
+    assert agentloop.classify(read(*NO_ANSWERS[name])[0].error_message or "").kind == "transient"
+
+
+DECLINING = {
+    "type": "message",
+    "role": "assistant",
+    "content": [{"type": "refusal", "refusal": "I will not."}],
+}
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        ("chat", openai_chunk({"refusal": "I will"}), openai_chunk({"refusal": " not."}), STOP),
+        ("responses", anthropic_event("response.completed", response={"output": [DECLINING]})),
+    ],
+)
+def test_a_models_marked_refusal_stops_the_prompt_with_its_words(events):
+    error = read(*events)[0].error_message or ""
+    assert (agentloop.classify(error).fault, error.endswith("I will not.")) == ("content", True)
+
+
+def test_a_token_that_came_as_a_number_is_text():
+    assert read("chat", *texts("It is ", 4, 0, "."), STOP)[0].text == "It is 40."
+
+
+def test_a_call_that_only_the_closing_message_holds_is_read():
+    whole = {"content": "Hm", "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": A}}]}
+    closing = openai_chunk(choices=[{"message": whole, "finish_reason": "tool_calls"}])
+    for before in ([], [piece(0, "a", "f", A)]):
+        message, _ = read("chat", *texts("Hm"), *before, closing)
+        assert (message.text, [(it.name, it.arguments) for it in message.tool_calls]) == ("Hm", ONE)
 
 
 def test_a_routers_tidy_reason_does_not_hide_the_vendors():

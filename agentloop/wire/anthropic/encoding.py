@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Raw
 
 from actors.domain.conversation.messages import (
+    AssistantMessage,
     Block,
     Extra,
     Image,
@@ -31,6 +32,8 @@ PATH = "/messages"
 HISTORY_FIELD = "messages"
 CAP_FIELDS: tuple[str, ...] = ("max_tokens",)
 WIRE_CHANGES = frozenset({NO_STREAM, NO_CACHE_MARKS})
+# Where the server runs code. A reply names it, and the requests that go on with that turn must too.
+CONTAINER = "container"
 ODD_IN_ID = re.compile(r"[^A-Za-z0-9_-]")
 # Unsigned thinking is refused. That of Chat Completions keeps in its signature only where it came from.
 _UNSIGNED = (None, THINKING_PART, *THINKING_FIELDS, *THINKING_TAGS)
@@ -91,7 +94,19 @@ def _system(body: Json, request: Request) -> Iterator[Json]:
         yield {"type": "text", "text": f"Give your final answer as nothing but JSON of this schema: {schema}"}
 
 
+def _in_container(body: Json, history: Sequence[Encoded]) -> Json:
+    """Only until the next answer: a container expires, and the server refuses one that has."""
+    reply = next((message for message, _ in reversed(history) if type(message) is AssistantMessage), None)
+    if reply is None or reply.stop_reason not in ("toolUse", "pause"):
+        return body
+    running, chosen = own_fields(CONTAINER, reply.extra), body.get(CONTAINER)
+    if not running or isinstance(chosen, str):
+        return body
+    return body | {CONTAINER: {**running, **chosen} if chosen else running["id"]}
+
+
 def add_history(body: Json, history: Sequence[Encoded], request: Request, cached: int | None) -> Json:
+    body = _in_container(body, history)
     system = list(_system(body, request))
     body = body | {"system": system} if system else without(body, ("system",))
     if cached is not None and NO_CACHE_MARKS not in request.shape.changes:
@@ -110,14 +125,14 @@ def add_history(body: Json, history: Sequence[Encoded], request: Request, cached
     return body | {HISTORY_FIELD: items}
 
 
-def _fit_thinking(body: Json) -> Json:
+def _fit_thinking(body: Json, may_leave_out: bool) -> Json:
     """A thinking budget must be below the output cap, which the loop lowers as room runs out."""
     thinking, cap = body.get("thinking") or {}, body.get("max_tokens")
     if not cap or thinking.get("budget_tokens", 0) < cap:
         return body
-    if cap // 2 < _MIN_THINKING_BUDGET:
-        return without(body, ("thinking",))
-    return body | {"thinking": {**thinking, "budget_tokens": cap // 2}}
+    if cap <= _MIN_THINKING_BUDGET:
+        return without(body, ("thinking",)) if may_leave_out else body
+    return body | {"thinking": {**thinking, "budget_tokens": max(cap // 2, _MIN_THINKING_BUDGET)}}
 
 
 def encode_settings(request: Request, params: Mapping[str, Any], stream: bool) -> Json:
@@ -129,9 +144,11 @@ def encode_settings(request: Request, params: Mapping[str, Any], stream: bool) -
     if request.output_schema is not None and (schema := anthropic_output_schema(request.output_schema)):
         output["format"] = {"type": "json_schema", "schema": schema}
     ours = {"max_tokens": request.max_tokens, "output_config": output, "stream": stream}
-    return _fit_thinking(body | {name: value for name, value in ours.items() if value})
+    # A cap that the server stated holds for good, so the user must hear that it leaves no room to think.
+    may_leave_out = request.purpose == "summary" or request.max_tokens != request.shape.max_tokens
+    return _fit_thinking(body | {name: value for name, value in ours.items() if value}, may_leave_out)
 
 
 def reshape_body(body: Json, shape: Shape) -> Json:
     body = reshaped(body, shape, CAP_FIELDS)
-    return _fit_thinking(body) if shape.max_tokens else body
+    return _fit_thinking(body, may_leave_out=False) if shape.max_tokens else body

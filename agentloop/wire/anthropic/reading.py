@@ -8,7 +8,7 @@ from attrs import define, evolve, field
 
 from actors.domain.conversation.messages import Block, Extra, Opaque, Thinking, ToolCall, Usage
 from agentloop.wire.anthropic.decoding import CALL_FIELDS, decode_block
-from agentloop.wire.anthropic.encoding import NAME
+from agentloop.wire.anthropic.encoding import CONTAINER, NAME
 from agentloop.wire.calls import arguments_text, call_of
 from agentloop.wire.fields import Json, count, extra_of, plain, string
 from agentloop.wire.reader import Delta, ReplyReader
@@ -77,6 +77,7 @@ class _Reader(ReplyReader):
         self._all: list[_Open] = []
         self._at_index: dict[object, _Open] = {}
         self._may_start_again = self._is_summed = False
+        self._container: str | None = None
 
     def _read_plain_text(self, data: str) -> str | None:
         event = _decode_plain(data)
@@ -109,7 +110,8 @@ class _Reader(ReplyReader):
             case "message_delta":
                 self._read_message({"usage": event.get("usage"), **(event.get("delta") or {})})
             case "message_stop":
-                self._finish("end_turn")
+                if not self._all or self._all[-1].is_closed:  # else a gateway has closed a cut stream tidily
+                    self._finish("end_turn")
                 self.ended = True
             case "message" if "content" in event:
                 self._read_message(event)
@@ -118,6 +120,8 @@ class _Reader(ReplyReader):
 
     def _read_message(self, message: Json) -> None:
         self.model = message.get("model") or self.model
+        if isinstance(container := message.get(CONTAINER), dict):
+            self._container = string(container.get("id"))
         if isinstance(usage := message.get("usage"), dict):
             new, old = Usage(*[count(usage.get(name)) for name in _COUNTS]), self.usage
             # A count that a later event leaves out still holds.
@@ -186,7 +190,8 @@ class _Reader(ReplyReader):
                 return
 
     def _extra(self) -> Extra:
-        return {"usage": {"summed": True}} if self._is_summed else None
+        extra: dict[str, Json] = {"usage": {"summed": True}} if self._is_summed else {}
+        return (extra | {CONTAINER: {"id": self._container}} if self._container else extra) or None
 
     def _blocks(self) -> Iterator[Block]:
         return (whole for block in self._all if (whole := block.whole()) is not None)

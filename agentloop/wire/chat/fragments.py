@@ -38,7 +38,7 @@ class Calls:
         self._with_id: dict[str, _Call] = {}
 
     def whole(self) -> list[ToolCall]:
-        calls = [call for call in self._all if call.name or call.pieces]
+        calls = [call for call in self._all if call.name or call.pieces not in ([], ["{}"])]
         return [call.whole() for call in calls if call.pieces or not call.is_echo]
 
     def add(self, fragment: Json, *, is_separate: bool = False) -> None:

@@ -19,7 +19,7 @@ _READ = ("role", "content", "refusal", "tool_calls", "function_call", *THINKING_
 # These describe a chunk or annotate the text, and servers refuse them in a request.
 _NOT_OF_THE_MESSAGE = ("index", "channel", "annotations", "token_id", "token_ids", "logprobs", "obfuscation")
 _KNOWN = frozenset(_READ + _NOT_OF_THE_MESSAGE)
-_NO_REASON = (None, "", "null", "None")
+_NO_REASON = (None, "", "null", "None", "unknown", "FINISH_REASON_UNSPECIFIED")
 
 
 class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True):
@@ -51,6 +51,8 @@ _decode_plain = msgspec.json.Decoder(_PlainChunk).decode
 def _text_in(value: Any) -> str:
     if isinstance(value, list):
         return "".join(map(_text_in, value))
+    if type(value) in (int, float):  # a server that parses each token as JSON
+        return str(value)
     return string(value.get("text") or value.get("content") if isinstance(value, dict) else value)
 
 
@@ -100,8 +102,11 @@ class _Reader(ReplyReader):
                 delta = without(delta, ("content",))
             self._read_fields(delta, is_whole=False)
             self._has_streamed |= bool(self._deltas)
-        if (message := choice.get("message")) and not self._has_streamed:  # else it only sums up the deltas
+        message = choice.get("message") or {}
+        if not self._has_streamed:
             self._read_fields(message, is_whole=True)
+        elif message.get("tool_calls") and not self._calls.whole():  # the rest only sums up the deltas
+            self._read_fields({"tool_calls": message["tool_calls"]}, is_whole=True)
         if reason in _NO_REASON and self._is_whole_body and "message" in choice:
             reason = "stop"
         if reason not in _NO_REASON:
@@ -118,13 +123,14 @@ class _Reader(ReplyReader):
             if thought := fields.get(name):
                 self._think(name, _text_in(thought))
                 break  # a server that uses two names says the same under both
+        self._declined |= bool(fields.get("refusal"))
         for content in (fields.get("content"), fields.get("refusal")):
             for part in content if isinstance(content, list) else (content,):
                 self._read_part(part)
         calls = fields.get("tool_calls") or []
         if not calls and (legacy := fields.get("function_call")):
             calls = [{"function": legacy}]
-        for fragment in calls if isinstance(calls, list) else (calls,):
+        for fragment in filter(None, calls) if isinstance(calls, list) else (calls,):
             self._calls.add(fragment, is_separate=is_whole)
             self._deltas.append(Delta("tool_call"))
         if not _KNOWN.issuperset(fields):
@@ -132,6 +138,7 @@ class _Reader(ReplyReader):
 
     def _read_part(self, part: Any) -> None:
         kind = part.get("type", "text") if isinstance(part, dict) else "text"
+        self._declined |= kind == "refusal"
         if kind in ("text", "output_text", "refusal"):
             if text := _text_in(part["refusal"] if kind == "refusal" else part):
                 self._deltas += self._text.add(text)

@@ -9,7 +9,7 @@ from agentloop.wire.chat.encoding import THINKING_TAGS
 from agentloop.wire.reader import Delta
 
 # A chat template may write the opening tag itself, so that the reply has only the closing one.
-_LONE_CLOSE = re.compile(r"^</think>[ \t]*\n", re.MULTILINE)
+_LONE_CLOSE = re.compile(r"^</think>[ \t]*\n|(?<=[.!?。])</think>", re.MULTILINE)
 _LONGEST_TAG = max(map(len, THINKING_TAGS.values()))
 
 
@@ -66,11 +66,12 @@ class TaggedText:
         yield Delta("text", text)
 
     def blocks(self, is_answer: bool) -> list[Block]:
-        """An answer whose tag never closes only mentions it."""
+        """An answer whose tag never closes, and is followed by a space, only mentions it."""
         text = self.pieces[-1] if _is_cumulative(self.pieces) else "".join(self.pieces)
         start = text.lstrip()
         for opening, closing in THINKING_TAGS.items():
-            if start.startswith(opening) and (closing in start or not is_answer):
+            is_mention = is_answer and start.startswith(f"{opening} ") and closing not in start
+            if start.startswith(opening) and not is_mention:
                 thought, _, rest = start.removeprefix(opening).partition(closing)
                 return [Thinking(thought, opening), Text(rest.lstrip())]
         if found := _LONE_CLOSE.search(text):

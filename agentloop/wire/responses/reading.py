@@ -85,6 +85,7 @@ class _Reader(ReplyReader):
     def _read(self, event: Json, name: str) -> None:
         kind, index = string(event.get("type")) or name, event.get("output_index")
         subject, _, stage = kind.rpartition(".")
+        self._declined |= subject == "response.refusal"
         if subject in _STREAMED:
             item_type, delta_kind = _STREAMED[subject]
             item = self._find(index, event.get("item_id"), item_type)
@@ -123,6 +124,8 @@ class _Reader(ReplyReader):
 
     def _settle(self, item: _Item, fields: Json) -> None:
         was_shown = item.pieces or item.done
+        if fields.get("type") == "message" and isinstance(parts := fields.get("content"), list):
+            self._declined |= any(part.get("refusal") for part in parts)
         item.done, item.fields = list(decode_output(item.fields | fields)), item.fields | fields
         for block in () if was_shown else item.done:
             if isinstance(block, Text | Thinking) and block.text:
