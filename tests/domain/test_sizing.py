@@ -310,7 +310,15 @@ def test_a_guess_is_given_up_after_sixteen_compactions():
     for _ in range(16):
         estimator, guess = guess.after_compaction(estimator)
         windows.append(estimator.window)
-    assert (windows, guess) == ([2048] * 15 + [9000], NO_GUESS)
+    assert (windows, guess) == ([2048] * 15 + [9000], Guess(tries=1))
+
+
+def test_a_guess_that_is_made_again_is_kept_four_times_longer():
+    lessons = [lesson(3000), lesson(9000, stated=True), lesson(3000)]
+    (estimator, guess), compactions = restored(lessons, ("p", "m"), 9000, False), 0
+    while estimator.window < 9000:
+        (estimator, guess), compactions = guess.after_compaction(estimator), compactions + 1
+    assert compactions == 64
 
 
 def lesson(window, stated=False, provider="p", model="m", declared=9000):
@@ -326,7 +334,6 @@ def lesson(window, stated=False, provider="p", model="m", declared=9000):
         ([lesson(6000, stated=True), lesson(3000)], 3000, 6000, 0),
         ([lesson(3000), lesson(3000), lesson(3500)], 3500, 9000, 2),
         ([lesson(3000), lesson(3000), lesson(2500)], 2500, 9000, 0),
-        ([lesson(3000), lesson(3000), lesson(9000, stated=True)], 9000, 9000, 0),
     ],
 )
 def test_a_record_gives_back_this_models_window_and_the_age_of_a_guess(lessons, window, ceiling, age):

@@ -35,7 +35,9 @@ class Agent:
             await reply.tool_call("recall", {"query": query, "page": int(page or 1)})
         elif self._left:
             self._left, self._read = self._left - 1, self._read + 1
-            await reply.text(f"Reading {self._read}.")
+            await reply.text(
+                f"Reading {self._read}." + " It matters, and this is why." * (self._read % 10 == 0) * 8
+            )
             await reply.tool_call("read", {"number": self._read, **self._arguments})
         else:
             await reply.text(
@@ -78,7 +80,8 @@ async def test_much_older_turns_are_folded_and_stay_within_reach():
             await session.prompt("read 20")
         assert session.tokens < 70_000
         assert all(f"src/part_{number}/main.py" in agent.seen for number in range(1, 161))
-        assert all(f"Reading {number}." in agent.seen for number in range(1, 161))
+        assert all(f"Reading {number}. It matters" in agent.seen for number in range(10, 161, 10))
+        assert "Reading 1." not in agent.seen
         assert (agent.seen.count("read 20"), " to read): recall" in agent.seen) == (8, True)
         assert_acceptable(agent.requests[-1].messages)
         assert "The code of 3 is 21." in (await session.prompt("recall CODE OF 3 IS")).text

@@ -54,6 +54,8 @@ MOST_NAMES = 3000
 LONGEST_UNUSED = 50
 # An argument up to this many characters is a path or a command, which says what the call did.
 SHORT_ARGUMENT = 240
+# Up to this many characters beside a call only announce it, and read as noise once the call has gone.
+ANNOUNCEMENT = 200
 _MASK, _FOLD, _NAMED = "[Masked", "[Masked, with", " It named: "
 _COMMANDS = "\nAmong the calls, in order:\n"
 REASON = "it is old tool traffic"
@@ -71,7 +73,7 @@ def is_mask(content: Content) -> bool:
 
 
 def _is_fold(message: Message) -> bool:
-    return type(first := message.content[0]) is Text and first.text.startswith(_FOLD)
+    return type(message) is ToolResultMessage and message.text.startswith(_FOLD)
 
 
 def step_for(weight: int, usable: float) -> float:
@@ -130,7 +132,7 @@ def replacements(items: Sequence[Item], old: OldTraffic, recall: bool) -> dict[i
 
 
 def _fold(items: Sequence[Item], run: list[int], shown: set[str], recall: bool) -> dict[int, Content | None]:
-    """What the model said stays. So does one call, so that the note has a place that every server accepts."""
+    """What the model explained stays. So does one call, so that the note has a place that every server accepts."""
     replies = {at: message for at in run if type(message := items[at].message) is AssistantMessage}
     calls = [call for reply in replies.values() for call in reply.tool_calls]
     last = max(replies)
@@ -144,7 +146,7 @@ def _fold(items: Sequence[Item], run: list[int], shown: set[str], recall: bool) 
     hint = "recall finds them" if recall else "make them again if they are needed"
     note = f"{_FOLD} the calls around it ({counts}): {hint}.{_named(names)}"
     note += _COMMANDS + "\n".join(commands) if commands else ""
-    said = "\n\n".join(filter(None, (reply.text for reply in replies.values())))
+    said = "\n\n".join(text for reply in replies.values() if len(text := reply.text) > ANNOUNCEMENT)
     call = evolve(kept, arguments=_shortened(kept.arguments))
     reply: Content = (Text(said), call) if said else (call,)
     result: Content = (Text(f"{note}]"),)

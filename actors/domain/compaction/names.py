@@ -8,7 +8,7 @@ from actors.domain.conversation.messages import Message, Text, ToolCall
 # A shorter name is easy to guess or to find again, and a longer one is data.
 SHORTEST_NAME, LONGEST_NAME = 7, 200
 _WORD = re.compile(rf"[\w./-]{{{SHORTEST_NAME},}}", re.ASCII)
-_JOINED = re.compile(r"[A-Za-z].*[_./]|[_./].*[A-Za-z]|[a-z][A-Z]")
+_JOINED = re.compile(r"[A-Za-z].*[_./\d]|[_./\d].*[A-Za-z]|[a-z][A-Z]|\w-\w+-[A-Za-z]")
 
 
 def strings_in(value: object) -> Iterator[str]:
@@ -31,7 +31,7 @@ def all_text(message: Message) -> str:
 
 
 def names_in(text: str) -> list[str]:
-    """In order, each once. A name has parts, joined by punctuation or by a change of case."""
+    """In order, each once. A name has what no word has: a joint, a digit, a change of case, or two hyphens."""
     words = dict.fromkeys(word.rstrip("./-") for word in dict.fromkeys(_WORD.findall(text)))
     return [word for word in words if SHORTEST_NAME <= len(word) <= LONGEST_NAME and _JOINED.search(word)]
 

@@ -158,7 +158,7 @@ def _shrink(draft: Draft) -> Plan | None:
 
     plan = plan_summary(draft, target, threshold - draft.preamble, before, edits_only)
     gain = edits_only.kept_tokens - plan.kept_tokens
-    if inputs.reason == "threshold" and not inputs.is_stuck:
+    if inputs.reason == "threshold" and edits_only.kept_tokens + USEFUL_REPLY < draft.estimator.window:
         # The new notes may be as long as the summary that they replace.
         gain -= min(draft.sized[0].tokens, plan.summary_tokens) if inputs.items[0].summary else 0
         gain -= before * SMALLEST_GAIN
