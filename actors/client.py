@@ -76,7 +76,7 @@ class Client:
             self._set_timer(self._stall_timeout, self._look_for_stall)
         abort.on_cancel(self._cancel)
         if self._observer:
-            self._observer.request_started(provider.name, request)
+            call.variables.run(self._observer.request_started, provider.name, request)
         provider.outbox.send(call)
         while True:
             if not inbox.size:

@@ -33,6 +33,7 @@ from actors.protocol import (
 )
 from actors.repair import Repair, Writer
 from actors.tracing import Trace
+from actors.variables import within
 
 
 class _Halt(Exception):
@@ -64,7 +65,7 @@ class Compactor:
             async for order in self.inbox:
                 if not isinstance(order, CompactionOrder):
                     raise stray(self.endpoints[-1].name, order)
-                self.session.send(await self._carry_out(order))
+                self.session.send(await within(order.variables, self._carry_out(order)))
                 del order, self._order  # they hold the history that has just been given up
         finally:
             self._client.close()

@@ -1,5 +1,7 @@
 """The middleware actor. Deltas pass through untouched; handlers see a message only when it has ended."""
 
+from contextvars import copy_context
+
 from msgspec import Struct
 
 from actors.channels import Inbox, Outbox
@@ -44,8 +46,11 @@ class Middleware(Struct, frozen=True):
     def _review(self, end: End) -> Reviewed:
         if not end.checked and (flaw := flaw_of(end.message)):
             raise self._breach(f"an End with {flaw}")
+        if not self.handlers:
+            return Reviewed(end.request_id, end.message, end.cause)
         try:
-            message = apply_handlers(self.handlers, end.message, end.request_id.purpose)
+            variables = copy_context() if end.variables is None else end.variables
+            message = variables.run(apply_handlers, self.handlers, end.message, end.request_id.purpose)
         except HandlerError as mistake:
             return Reviewed(end.request_id, end.message, end.cause, mistake)
         if self.trace and message is not end.message:

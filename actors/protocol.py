@@ -11,7 +11,8 @@ Every `Call` gets exactly one `End`, on success, failure, stall and abort alike,
 
 from asyncio import Future
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextvars import Context, ContextVar
+from concurrent.futures import Future as ThreadFuture
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, Generic, Protocol, TypeVar
 
 from attrs import field, frozen
@@ -45,6 +46,8 @@ class Call:
     request_id: RequestId
     request: Request
     cancel: CancelToken
+    # The context variables of the prompt that it is made for.
+    variables: Context = field(factory=copy_context, repr=False)
 
 
 @frozen
@@ -62,6 +65,8 @@ class End:
     cause: BaseException | None = None
     # It was built by `Reply`, which has checked each piece.
     checked: bool = field(default=False, kw_only=True, repr=False)
+    # Its call's, for the handlers to run under.
+    variables: Context | None = field(default=None, kw_only=True, repr=False)
 
 
 class Reviewed(Struct, frozen=True):
@@ -91,6 +96,7 @@ class CompactionOrder(Struct, frozen=True):
     abort: CancelToken
     # The compactor's own copy, which it sends back.
     spending: Spending
+    variables: Context
 
 
 class Cancelled(Struct, frozen=True):
@@ -115,19 +121,13 @@ class CallEnded(Struct, frozen=True):
     exception: BaseException | None
 
 
-class Caller(Struct, frozen=True):
-    """What a prompt's tools get from whoever sent it."""
-
-    context: Context
-    deps: Any
-
-
 class Prompt(Struct, frozen=True):
     # None resumes the unfinished prompt, with these decisions on its pending calls.
     message: UserMessage | None
     abort: CancelToken
     done: Future[PromptResult]
-    caller: Caller
+    variables: Context
+    deps: Any
     output: Output | None
     approve: tuple[str, ...]
     deny: Mapping[str, str] | None
@@ -137,6 +137,7 @@ class CompactNow(Struct, frozen=True):
     instructions: str
     abort: CancelToken
     done: Future[CompactionResult]
+    variables: Context
 
 
 class Branch(Struct, frozen=True):
@@ -166,6 +167,8 @@ class Snapshot(Struct, frozen=True):
     pending: tuple[ToolCall, ...]
     unfinished: bool
     span: Sequence[Entry]
+    # Whether a call that has no result may yet get its own.
+    runs_calls: bool
 
 
 Command = Prompt | CompactNow | Branch | Close
@@ -174,6 +177,12 @@ Streamed = MessageUpdate | Ping | Reviewed | Overdue
 SessionInput = Command | Enqueue | Streamed | CallEnded | RetryStart | RequestReshaped | CompactionDone
 CompactorInput = Streamed | CompactionOrder
 Subscriber = Callable[[Event], object]
+
+
+class Audience(Protocol):
+    @property
+    def functions(self) -> tuple[Subscriber, ...]:
+        """The subscribers of the moment."""
 
 
 class ProviderActor(Protocol):
@@ -236,10 +245,14 @@ class ToolContext(Generic[Deps]):
 
 # Set in the task of each call.
 current_call: ContextVar[ToolContext[Any]] = ContextVar("current_call")
+# Set there by a cancelled tool whose work goes on, as a thread's does. It is done when the work is.
+left_running: ContextVar["ThreadFuture[None]"] = ContextVar("left_running")
 
 
 class RequestObserver(Protocol):
     """Told of every attempt, summaries included. One request is in flight at a time."""
 
-    def request_started(self, provider: str, request: Request) -> None: ...
+    def request_started(self, provider: str, request: Request) -> None:
+        """The context variables that this sets hold for that request alone."""
+
     def request_ended(self, reply: AssistantMessage) -> None: ...

@@ -28,6 +28,7 @@ from actors.domain.hooks import flaw_of
 from actors.domain.requests import Request
 from actors.domain.shape import Shape
 from actors.protocol import Call, End, Ping, ProviderOutput
+from actors.variables import within
 
 # A provider that never waits must still let an abort, and other sessions, through.
 DELTAS_PER_CHECKPOINT = 128
@@ -152,6 +153,7 @@ class Reply:
                     self._id,
                     evolve(message, **self._notes) if self._notes else message,
                     checked=not self._notes,
+                    variables=call.variables,
                 )
             )
         else:
@@ -159,7 +161,7 @@ class Reply:
             failed = AssistantMessage(
                 content, "error", name, model, self._usage, text, status, wait, None, should_retry
             )
-            send(End(self._id, failed, cause))
+            send(End(self._id, failed, cause, variables=call.variables))
 
 
 def _refuse_late_output(_: ProviderOutput) -> None:
@@ -185,6 +187,9 @@ class FunctionActor:
                     if scope.cancel_called:
                         break
 
+    async def _run(self, request: Request, reply: Reply) -> None:
+        await self.function(request, reply)  # which may be any awaitable, and may do work before it gives one
+
     async def _answer(self, call: Call, reply: Reply, scope: anyio.CancelScope) -> None:
         def stop() -> None:
             scope.cancel()
@@ -194,7 +199,7 @@ class FunctionActor:
         if not call.cancel.cancelled:
             call.cancel.on_cancel(stop)
             try:
-                await self.function(call.request, reply)
+                await within(call.variables, self._run(call.request, reply))
             except BaseException as error:
                 if not is_callees_fault(error):
                     if scope.cancel_called:

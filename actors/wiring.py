@@ -15,6 +15,7 @@ from actors.domain.recovery.machine import Rules
 from actors.domain.requests import Model
 from actors.middleware import Middleware
 from actors.protocol import (
+    Audience,
     Call,
     CompactorInput,
     Endpoint,
@@ -22,7 +23,6 @@ from actors.protocol import (
     RequestObserver,
     SessionInput,
     Snapshot,
-    Subscriber,
     Tool,
 )
 from actors.session.actor import SessionActor
@@ -59,7 +59,7 @@ async def start(
     settings: Settings,
     store: Store,
     span: list[Entry],
-    subscribers: Callable[[], tuple[Subscriber, ...]],
+    audience: Audience,
 ) -> tuple[Outbox[SessionInput], Callable[[], Snapshot]]:
     """`span` is what opening the store gave. Returns the way to reach the session, and the way to read it."""
     lessons = [*await store.custom(WINDOW), *await store.custom(SHAPE)] if span else []
@@ -112,7 +112,7 @@ async def start(
     models = Models(history, endpoints("session"), len(settings.models), lessons)
     if has_recall:
         tools[RECALL.name] = recall_tool(history, models)
-    mailbox, announcer = Mailbox(to_session, first.name), Announcer(subscribers)
+    mailbox, announcer = Mailbox(to_session, first.name), Announcer(audience)
     runner = ToolRunner(tools, history, mailbox, announcer)
     client = Client(to_session, settings.retry.stall_timeout, settings.observer, mailbox.file)
     attempts = Attempts(client, history, models, runner, announcer, supervisor.trace("session"))

@@ -18,7 +18,9 @@ from actors.protocol import ProviderActor, Tool
 from actors.store import MemoryStore, Store
 from actors.supervisor import Supervisor
 from actors.tracing import Logger, Trace
+from agentloop.link import Link
 from agentloop.session import Session
+from agentloop.subscribers import Subscribers
 from agentloop.tools import as_tools
 
 # Far above any real task. It ends a model that calls tools for ever.
@@ -82,6 +84,10 @@ async def open_session(
     """Run one conversation, kept in `record`. `log` is a structlog logger, and `tracer` an OpenTelemetry one."""
     _expect(retry, Retry)
     _expect(compaction, Compaction)
+    if not isinstance(system, str):
+        raise TypeError(f"`system` must be a str, not {type(system).__name__}")
+    if not max_turns >= 1:
+        raise ValueError(f"`max_turns` must be at least 1, not {max_turns!r}")
     if budget is not None:
         _expect(budget, Budget)
     models = [_choice(pair) for pair in ((provider, model), *fallbacks)]
@@ -111,27 +117,27 @@ async def open_session(
         max_turns,
         telemetry,
     )
-    store = _store(record)
-    session = Session(session_id, store, telemetry)
-    supervisor = Supervisor(None if log is None else Trace(log, session_id, log_text), session._fail)
+    store, link = _store(record), Link()
+    subscribers = Subscribers(telemetry.on_event) if telemetry else Subscribers()
+    supervisor = Supervisor(None if log is None else Trace(log, session_id, log_text), link.fail)
     span = await store.open()
     try:
-        session._actor, session._snapshot = await wiring.start(
-            supervisor, settings, store, span, lambda: session._subscribers
-        )
+        link.open(*await wiring.start(supervisor, settings, store, span, subscribers))
         del span  # or it would be held for as long as the session is open
         try:
             # With the actors waiting, a task that the caller starts next runs before the first prompt does.
             await asyncio.sleep(0)
-            yield session
+            yield Session(session_id, link, subscribers, store, telemetry)
         finally:
-            session._close()
+            link.close()
     finally:
         # Even a cancelled caller lets the prompt in hand settle, so that its history is whole.
         with anyio.CancelScope(shield=True):
             try:
                 await supervisor.close()
             finally:
-                session._finish()
+                unreported = link.finish()
+                subscribers.end_streams()
                 await store.close()
-    session._raise_unreported()
+    if unreported:
+        raise unreported

@@ -1,12 +1,14 @@
 """Read a record, whether it is a running session's, a file's or a database's."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from actors.domain.conversation.calls import status_in
 from actors.domain.conversation.context import Context
 from actors.domain.conversation.entries import Entry, Record
 from actors.domain.conversation.messages import Message
+from actors.protocol import Snapshot
 from actors.store import Store
 
 if TYPE_CHECKING:
@@ -15,28 +17,33 @@ if TYPE_CHECKING:
 
 
 class RecordView:
-    def __init__(self, source: Record | Store, span: Callable[[], Sequence[Entry]] = tuple) -> None:
-        """With a store comes the way to its latest span, so that only `entries` has to read it."""
+    def __init__(self, source: Record | Store, snapshot: Callable[[], Snapshot] | None = None) -> None:
+        """With a store comes the way to its session's state, so that only `entries` has to read it."""
         self._source = source
-        self._span = span
+        self._snapshot = snapshot
 
     @property
     def entries(self) -> list[Entry]:
         """Every entry of every branch, in the order of writing. A session's record is read for this."""
-        return list(self._source if isinstance(self._source, Record) else self._source.read())
+        return list(self._whole())
 
     @property
     def leaf_id(self) -> str | None:
-        if isinstance(self._source, Record):
-            return self._source.leaf_id
-        return span[-1].id if (span := self._span()) else None
+        if self._snapshot is None:
+            return self._whole().leaf_id
+        return span[-1].id if (span := self._snapshot().span) else None
 
     def context(self) -> list[Message]:
-        """The messages that a model would see."""
-        span = self._source.span() if isinstance(self._source, Record) else self._span()
-        context = Context(span)
-        context.close_calls()
-        return list(context.snapshot())
+        """The messages that a model would see. A call that runs, or waits for approval, has no result yet."""
+        now = self._snapshot() if self._snapshot else None
+        span = now.span if now else self._whole().span()
+        context, status = Context(span), status_in(span)[1]
+        if not (status.pending or (now and now.runs_calls)):
+            context.close_calls(status)
+        return context.so_far()
+
+    def _whole(self) -> Record:
+        return self._source if isinstance(self._source, Record) else self._source.read()
 
 
 def sql_record(url: str, key: str, *, timeout: float = 20.0) -> "SqlStore":

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from actors.channels import CancelToken
 from actors.domain.compaction.planning import plan_repair
-from actors.domain.compaction.plans import Plan
+from actors.domain.compaction.plans import NeverFits
 from actors.domain.conversation.calls import check_decisions
 from actors.domain.conversation.messages import NO_USAGE, Usage, UserMessage
 from actors.domain.conversation.unanswered import Unanswered
@@ -28,6 +28,7 @@ from actors.session.models import Models
 from actors.session.prompt import PromptLoop
 from actors.session.recovering import Recovering
 from actors.session.tools import ToolRunner
+from actors.variables import within
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class SessionActor(Struct):
     # Of the commands before the latest, and of the latest.
     _usage: Usage = NO_USAGE
     _spending: Spending = field(default_factory=Spending)
+    _prompting: bool = False
 
     def snapshot(self) -> Snapshot:
         history, mailbox = self.history, self.mailbox
@@ -58,6 +60,7 @@ class SessionActor(Struct):
             pending=history.pending_calls(),
             unfinished=history.is_unfinished,
             span=history.span,
+            runs_calls=self._prompting,
         )
 
     async def run(self) -> None:
@@ -68,9 +71,11 @@ class SessionActor(Struct):
                 while mailbox.commands:
                     match command := mailbox.commands.pop(0):
                         case Prompt():
-                            await self._serve(self._prompt(command), command.done, command.abort)
+                            work = within(command.variables, self._prompt(command))
+                            await self._serve(work, command.done, command.abort)
                         case CompactNow():
-                            await self._serve(self._compact(command), command.done, command.abort)
+                            compaction = within(command.variables, self._compact(command))
+                            await self._serve(compaction, command.done, command.abort)
                         case Branch():
                             await self._serve(self._branch(command.entry_id), command.done, None)
                         case Close():
@@ -98,6 +103,7 @@ class SessionActor(Struct):
                 done.set_result(result)
 
     async def _branch(self, entry_id: str) -> None:
+        await self.tools.store_late_results()
         await self.history.branch(entry_id)
         self.models.measure_afresh()
         await self.history.sync()
@@ -109,7 +115,7 @@ class SessionActor(Struct):
         # An unfinished prompt may yet be resumed.
         unanswered = Unanswered.of(self.history.context)
         inputs = self.compacting.inputs("manual", unanswered.pending, unanswered.seen)
-        if not isinstance(plan := plan_repair(inputs), Plan):
+        if isinstance(plan := plan_repair(inputs), NeverFits):  # so a summary is all that can be kept of it
             inputs = self.compacting.inputs("manual")
             plan = plan_repair(inputs)
         if plan is None:
@@ -152,16 +158,16 @@ class SessionActor(Struct):
             self.announcer,
             self.max_turns,
             command.abort,
-            command.caller,
+            command.deps,
             command.output,
             unanswered,
             [command.message] if command.message else [],
         )
+        self._prompting = True
         try:
             if history.context.open_calls:
                 await self.tools.close_calls(keep_waiting=resumes)
             finish = await loop.converse(command.deny)
-            await history.sync()
         except RecordError as error:
             failure = Failure(str(error), "Mend the disk or the database, then call resume().", error)
             self._settle(command, loop, Finish("failed", failure), raising=True)
@@ -169,7 +175,7 @@ class SessionActor(Struct):
         return self._settle(command, loop, finish, raising=self.announcer.mistake is not None)
 
     def _settle(self, command: Prompt, loop: PromptLoop, finish: Finish, raising: bool) -> PromptResult:
-        mailbox, last = self.mailbox, loop.last
+        mailbox, last, self._prompting = self.mailbox, loop.last, False
         mailbox.collect()
         if loop.arriving:
             mailbox.follow_ups.extendleft(
@@ -200,4 +206,6 @@ class SessionActor(Struct):
         if self.attempts.trace:
             self.attempts.note("settled", result.error, outcome=result.outcome)
         self.announcer.emit(AgentSettled(result))
+        if undelivered and self.announcer.mistake:  # a subscriber has just kept the result from its caller
+            mailbox.follow_ups.extend(undelivered)
         return result

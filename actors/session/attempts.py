@@ -8,10 +8,12 @@ from msgspec import Struct
 from actors.channels import CancelToken
 from actors.client import Client
 from actors.domain import events
+from actors.domain.answers import Fit, Misfit, Output, judge_answer
 from actors.domain.classify import Verdict
 from actors.domain.conversation.calls import ALL_STARTED, CallStatus
 from actors.domain.conversation.cleaning import with_unique_ids
 from actors.domain.conversation.messages import AssistantMessage
+from actors.domain.errors import HandlerError
 from actors.domain.recovery.evidence import examine
 from actors.domain.recovery.reshaping import reshaped
 from actors.domain.requests import Request, RequestId
@@ -33,6 +35,9 @@ class Recorded(Struct, frozen=True):
     entry_id: str
     calls: CallStatus
     cause: BaseException | None
+    # Of an answer that must have a type. A misfit's complaint has been recorded with it.
+    judged: Fit | Misfit | HandlerError | None
+    complaint_id: str
 
 
 class Attempts(Struct):
@@ -72,7 +77,9 @@ class Attempts(Struct):
             context.settled,
         )
 
-    async def make(self, request: Request, abort: CancelToken, spending: Spending) -> Recorded:
+    async def make(
+        self, request: Request, abort: CancelToken, spending: Spending, output: Output | None
+    ) -> Recorded:
         history, state, emit = self.history, self.models.current, self.announcer.emit
         endpoint, estimator, weight, shape = state.endpoint, state.estimator, history.weight, request.shape
         size = estimator.size(weight)
@@ -88,12 +95,17 @@ class Attempts(Struct):
         if shape is not state.shape:  # a plainer form may well be smaller
             estimator = estimator.anchored_at(size, weight)
         reply, verdict = examine(end.message, request, weight, estimator, max_tokens)
-        calls = ALL_STARTED
+        calls, judged, complaint_id = ALL_STARTED, None, ""
         if tool_calls := reply.tool_calls:
             reply = with_unique_ids(reply, history.context.call_ids)
             if not reply.failed and reply.stop_reason != "length":
                 calls = self.tools.first_status(tool_calls if reply is end.message else reply.tool_calls)
-        entry_id = await history.add_reply(reply, size, estimator.window, calls)
+        elif output and reply.stop_reason in ("stop", "toolUse"):
+            judged = judge_answer(output, reply.text)
+        if type(judged) is Misfit:
+            entry_id, complaint_id = await history.add_misfit(reply, size, estimator.window, judged.complaint)
+        else:
+            entry_id = await history.add_reply(reply, size, estimator.window, calls)
         if not reply.failed:
             self.models.after_reply(weight, reply.measured)
         if end.mistake:
@@ -105,4 +117,4 @@ class Attempts(Struct):
             if self.trace:
                 self.trace.verdict(request_id, reply, verdict)
             emit(events.AttemptFailed(reply, verdict))
-        return Recorded(request, reply, verdict, entry_id, calls, end.cause)
+        return Recorded(request, reply, verdict, entry_id, calls, end.cause, judged, complaint_id)

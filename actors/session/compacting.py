@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextvars import copy_context
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -95,8 +96,10 @@ class Compacting(Struct):
         )
 
     async def refuse(self, refusal: NeverFits, learned: SizeEstimator) -> Failure:
-        await self.history.omit(refusal.omit)
-        for entry_id in refusal.omit:
+        """Omit a prompt that can never fit, unless a model that is only cooling down has more room for it."""
+        roomier = self.models.end_cool_down_of_roomier(learned.ceiling)
+        await self.history.omit(omitted := () if roomier else refusal.omit)
+        for entry_id in omitted:
             self.announcer.emit(events.ContextEdited(entry_id, True, "it can never fit"))
         # A stated limit is worth keeping. A guess from the size of one paste is not.
         if learned.ceiling < (known := self.models.current.estimator).ceiling:
@@ -104,6 +107,8 @@ class Compacting(Struct):
                 replace(known, window=min(known.window, learned.ceiling), ceiling=learned.ceiling)
             )
         self.models.after_removal()
+        if roomier:
+            return replace(refusal.failure, advice=f"Call resume() to ask {roomier}, whose window is larger.")
         return refusal.failure
 
     async def compact(
@@ -131,6 +136,7 @@ class Compacting(Struct):
                 instructions,
                 abort,
                 replace(spending),
+                copy_context(),
             )
         )
         while not isinstance(done := await anext(self.mailbox.inbox), CompactionDone):
@@ -164,7 +170,8 @@ class Compacting(Struct):
                 return await self._record(outcome, inputs), None
             case NeverFits():
                 failure = await self.refuse(outcome, done.estimator)
-                return CompactionResult("failed", before, before, error=failure.error), outcome
+                refusal = replace(outcome, failure=failure)
+                return CompactionResult("failed", before, before, error=failure.error), refusal
             case Failure():
                 return CompactionResult("failed", before, before, error=outcome.error), outcome
             case HandlerError():

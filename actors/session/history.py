@@ -95,6 +95,17 @@ class History:
         self.context.add(entry.id, reply)
         return entry.id
 
+    async def add_misfit(
+        self, reply: AssistantMessage, tokens: int, window: int, complaint: Message
+    ) -> tuple[str, str]:
+        """In one write, so that no kill leaves an answer of the wrong type as the last word."""
+        entry = MessageEntry(self._store.new_id(), self.leaf_id, reply, tokens, window)
+        after = MessageEntry(self._store.new_id(), entry.id, complaint)
+        await self._append((entry, after))
+        self.context.add(entry.id, reply)
+        self.context.add(after.id, complaint)
+        return entry.id, after.id
+
     async def start_calls(
         self, reply_id: str, calls: CallStatus, denied: Sequence[Message] = ()
     ) -> list[str]:
@@ -151,8 +162,13 @@ class History:
         # The last line of a record is its leaf, so a branch needs an entry in order to outlive the session.
         entries = [OtherEntry(self._store.new_id(), entry_id, BRANCH)]
         reply_id, calls = status_in(span)
+        is_reply = type(last := span[-1]) is MessageEntry and type(last.message) is AssistantMessage
+        statuses = await self._store.custom(CALLS) if calls.waiting or is_reply else ()
+        if is_reply:  # whose status was written with it, and so lies just past the fork
+            written = [entry for entry in statuses if entry.parent_id == entry_id]
+            reply_id, calls = status_in(written[:1])
         if calls.waiting:
-            calls = on_every_branch(reply_id, calls, await self._store.custom(CALLS))
+            calls = on_every_branch(reply_id, calls, statuses)
             entries.append(self._status(entries[0].id, reply_id, calls))
         await self._append(entries)
         self._span = [*span, *entries]

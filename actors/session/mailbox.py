@@ -1,18 +1,17 @@
 """The session's one inbox, the messages that wait their turn, and the events that go out."""
 
 from collections import deque
-from collections.abc import Callable
 
 from actors.channels import CancelToken, Inbox
 from actors.client import stray
 from actors.domain.conversation.messages import Message, UserMessage
 from actors.domain.errors import HandlerError, name_of
 from actors.domain.events import Event, MessageEnd, MessageStart
-from actors.protocol import CallEnded, Command, Enqueue, SessionInput, Subscriber
+from actors.protocol import Audience, CallEnded, Command, Enqueue, SessionInput
 
 
 class Mailbox:
-    __slots__ = ("_blamed", "commands", "enqueued", "follow_ups", "inbox", "steering")
+    __slots__ = ("_blamed", "commands", "enqueued", "follow_ups", "inbox", "steering", "unstored")
 
     def __init__(self, inbox: Inbox[SessionInput], blamed: str) -> None:
         """`blamed` is the provider to name when a message arrives that nobody waits for."""
@@ -23,6 +22,8 @@ class Mailbox:
         self.follow_ups: deque[UserMessage] = deque()
         # How many of those have ever arrived.
         self.enqueued = 0
+        # Calls that ended once the record had failed.
+        self.unstored: tuple[CallEnded, ...] = ()
 
     def file(self, item: SessionInput) -> None:
         """Put aside what the work in hand is not waiting for."""
@@ -31,7 +32,9 @@ class Mailbox:
             self.enqueued += 1
         elif isinstance(item, Command):
             self.commands.append(item)
-        elif type(item) is not CallEnded:  # which comes late only from a call that was given up
+        elif type(item) is CallEnded:
+            self.unstored += (item,)
+        else:
             raise stray(self._blamed, item)
 
     def collect(self) -> None:
@@ -43,16 +46,16 @@ class Mailbox:
 class Announcer:
     """Tells subscribers what happens, without letting a broken one leave the history half written."""
 
-    __slots__ = ("_subscribers", "abort", "mistake")
+    __slots__ = ("_audience", "abort", "mistake")
 
-    def __init__(self, subscribers: Callable[[], tuple[Subscriber, ...]]) -> None:
-        self._subscribers = subscribers
+    def __init__(self, audience: Audience) -> None:
+        self._audience = audience
         # The first mistake in users' code aborts the work in hand, and is raised once that has settled.
         self.abort: CancelToken | None = None
         self.mistake: HandlerError | None = None
 
     def emit(self, event: Event) -> None:
-        for subscriber in self._subscribers():
+        for subscriber in self._audience.functions:
             try:
                 subscriber(event)
             except KeyboardInterrupt:

@@ -134,6 +134,14 @@ class Models:
     def cool_down(self, key: int, stated_wait: float | None = None) -> None:
         self._all[key].down_until = asyncio.get_running_loop().time() + max(COOL_DOWN, stated_wait or 0)
 
+    def end_cool_down_of_roomier(self, window: int) -> str | None:
+        """Returns the name of a model of earlier choice whose window is larger, if there is one."""
+        for state in self._answering[: self.current.key]:
+            if state.estimator.ceiling > window:
+                state.down_until = 0
+                return state.reader[1]
+        return None
+
     async def fall_back(self, failed: Set[int], error: str) -> None:
         """Turn to the first model that has not `failed` this request. One that is cooling down is the last resort."""
         now = asyncio.get_running_loop().time()

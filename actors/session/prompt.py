@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from actors.channels import CancelToken
 from actors.domain import events
-from actors.domain.answers import MOST_ANSWERS, Output, complaint, is_complaint
+from actors.domain.answers import MOST_ANSWERS, Misfit, Output
 from actors.domain.compaction.sizing import weigh
 from actors.domain.conversation.context import Item
 from actors.domain.conversation.messages import UserMessage
@@ -17,7 +17,6 @@ from actors.domain.recovery.machine import Accept, Compact, FallBack, Stop, Wait
 from actors.domain.recovery.progress import FRESH, Progress, after_turn
 from actors.domain.recovery.reshaping import Reshape
 from actors.domain.results import ABORTED, ANSWERED, PAUSED, TRUNCATED, Failure, Finish
-from actors.protocol import Caller
 from actors.session.attempts import Attempts, Recorded
 from actors.session.compacting import Compacting
 from actors.session.history import History
@@ -42,7 +41,7 @@ class PromptLoop(Struct):
     announcer: Announcer
     max_turns: int
     abort: CancelToken
-    caller: Caller
+    deps: Any
     output: Output | None
     unanswered: Unanswered
     # User messages that enter at the start of the next turn.
@@ -52,8 +51,8 @@ class PromptLoop(Struct):
     answer: Any = None
     _replies: int = 0
     _progress: Progress = FRESH
-    # The entries of the answers that did not fit the type.
-    _misfits: tuple[str, ...] = ()
+    # The answers in a row that did not fit the type.
+    _misfits: int = 0
 
     async def converse(self, deny: Mapping[str, str] | None = None) -> Finish:
         """With `deny`, the prompt is a resumed one, and its calls that have not started are run first."""
@@ -91,7 +90,7 @@ class PromptLoop(Struct):
         if finish := recovering.over_budget():
             return finish
         request = self.attempts.request(recovering.shape, self.output.schema if self.output else None)
-        last = self.last = await self.attempts.make(request, self.abort, recovering.spending)
+        last = self.last = await self.attempts.make(request, self.abort, recovering.spending, self.output)
         reply = last.reply
         self._replies += not reply.failed
         if reply.stop_reason == "aborted":
@@ -104,7 +103,7 @@ class PromptLoop(Struct):
         if last.calls.pending and not self.abort.cancelled:
             return PAUSED
         refusal = CUT_OFF if reply.stop_reason == "length" else None
-        results = await self.tools.run(last.entry_id, calls, self.caller, self.abort, refusal)
+        results = await self.tools.run(last.entry_id, calls, self.deps, self.abort, refusal)
         for result in results if self.attempts.trace else ():
             self.attempts.note("tool", tool=result.tool_name, failed=result.is_error)
         if isinstance(progress := after_turn(self._progress, reply, results), Failure):
@@ -115,7 +114,7 @@ class PromptLoop(Struct):
     async def _resume_calls(self, deny: Mapping[str, str]) -> None:
         reply_id, _ = self.history.call_status()
         allowed = await self.tools.decide(reply_id, list(self.history.context.open_calls.values()), deny)
-        await self.tools.run(reply_id, allowed, self.caller, self.abort)
+        await self.tools.run(reply_id, allowed, self.deps, self.abort)
 
     async def _deliver(self) -> None:
         self.mailbox.collect()
@@ -132,35 +131,29 @@ class PromptLoop(Struct):
             self.mailbox.collect()
 
     async def _answered(self, last: Recorded) -> Finish | None:
-        if self.output and last.reply.stop_reason != "length":
-            try:
-                self.answer, self._misfits = self.output.parse(last.reply.text), ()
-            except ValueError as error:
-                return await self._send_back(last, self.output, str(error))
-            except Exception as error:
-                mistake = HandlerError(f"The answer's type raised {type(error).__name__}: {error}")
-                mistake.__cause__ = error
-                self.announcer.fail(mistake)
+        if (judged := last.judged) is not None:
+            if isinstance(judged, Misfit):
+                return await self._send_back(judged, last.complaint_id)
+            if isinstance(judged, HandlerError):
+                self.announcer.fail(judged)
                 return ABORTED
+            self.answer, self._misfits = judged.value, 0
         self.unanswered.clear()
         return TRUNCATED if last.reply.stop_reason == "length" else ANSWERED
 
-    async def _send_back(self, last: Recorded, output: Output, reason: str) -> Finish | None:
-        self._misfits += (last.entry_id,)
+    async def _send_back(self, misfit: Misfit, complaint_id: str) -> Finish | None:
+        self._misfits += 1
         self.unanswered.mark_seen()
-        if len(self._misfits) < MOST_ANSWERS:
-            entry_id = await self.history.add(message := complaint(output, reason))
-            self.unanswered.add(Item(entry_id, message, weigh(message.content)))
-            self.announcer.recorded(message, entry_id)
+        self.unanswered.add(Item(complaint_id, misfit.complaint, weigh(misfit.complaint.content)))
+        self.announcer.recorded(misfit.complaint, complaint_id)
+        if self._misfits < MOST_ANSWERS:
             return None
-        # They are all taken back, so that the prompt can be resumed and a later one is not misled.
-        asked = (*self.unanswered.seen, *self.unanswered.pending)
-        omitted = [*self._misfits, *(str(item.entry_id) for item in asked if is_complaint(item.message.text))]
-        await self.history.omit(omitted)
+        # They are all taken back, so that a later prompt is not misled.
+        await self.history.omit(omitted := self.history.context.misfits())
         self.models.after_removal()
         for entry_id in omitted:
             self.announcer.emit(events.ContextEdited(entry_id, True, "no answer fitted the type"))
-        error = f"None of {MOST_ANSWERS} answers fitted the type. The last: {reason}"
+        error = f"None of {MOST_ANSWERS} answers fitted the type. The last: {misfit.reason}"
         return Finish("failed", Failure(error, "Loosen the type, or describe its fields."))
 
     def _takes_more(self, finish: Finish) -> bool:
@@ -194,10 +187,10 @@ class PromptLoop(Struct):
         return finish
 
     async def _wind_up(self, finish: Finish) -> Finish | None:
-        """After an answer: compact for the next prompt, then take up any message sent meanwhile."""
+        """Compact for the next prompt and sync the record, then take up any message sent meanwhile."""
         self.recovering.end_retries(success=False)
         if finish.has_answer and self.last and self.compacting.is_short_of_room():
             overflowed = self.last.reply.measured.prompt_tokens > self.models.current.estimator.window
-            if aborted := await self.recovering.make_room("overflow" if overflowed else "threshold"):
-                return aborted
+            finish = await self.recovering.make_room("overflow" if overflowed else "threshold") or finish
+        await self.history.sync()
         return None if self._takes_more(finish) else finish

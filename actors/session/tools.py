@@ -3,26 +3,28 @@
 import asyncio
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any
 
 import anyio
 from attrs import evolve
-from msgspec import Struct
+from msgspec import Struct, field
 
 from actors.channels import CancelToken
 from actors.domain import events
-from actors.domain.conversation.calls import ALL_STARTED, CallStatus
+from actors.domain.conversation.calls import ALL_STARTED, NOT_STARTED, CallStatus
 from actors.domain.conversation.cleaning import NO_OUTPUT, clean_content, well_formed
-from actors.domain.conversation.context import OUTCOME_UNKNOWN
 from actors.domain.conversation.messages import ToolCall, ToolResultMessage, error_result
-from actors.domain.errors import ToolError, sole_exception
-from actors.protocol import CallEnded, Caller, Tool, ToolContext, current_call
+from actors.domain.errors import RecordError, ToolError, sole_exception
+from actors.protocol import CallEnded, Tool, ToolContext, current_call, left_running
 from actors.session.history import History
 from actors.session.mailbox import Announcer, Mailbox
 
 CUT_OFF = "Not run: the reply was cut off, so the arguments may be incomplete. Send a shorter call."
-NOT_STARTED = "Not run: the prompt ended first."
-NOT_APPROVED = "Not run: it was not approved, and the user has sent a new message."
 INTERRUPTED = "Aborted while it ran. It may have had some or all of its effect."
+# Seconds that a call waits for the thread of a cancelled call of its tool. One that hangs must not cost the tool.
+LEFT_RUNNING_PATIENCE = 10.0
+_Ending = tuple[ToolResultMessage, BaseException | None]
 
 
 def _ids(calls: Sequence[ToolCall]) -> tuple[str, ...]:
@@ -34,15 +36,12 @@ class ToolRunner(Struct):
     history: History
     mailbox: Mailbox
     announcer: Announcer
+    # By the name of a tool that must not overlap.
+    _left_running: dict[str, Future[None]] = field(default_factory=dict)
 
     def first_status(self, calls: Sequence[ToolCall]) -> CallStatus:
         """What is recorded with a reply. While one call waits for approval, none starts."""
-        pending = [
-            call
-            for call in calls
-            if (tool := self.tools.get(call.name)) and tool.needs_approval and call.malformed is None
-        ]
-        if pending:
+        if pending := list(filter(self._needs_approval, calls)):
             return CallStatus((), _ids(calls), _ids(pending))
         return self._status(calls) if len(calls) > 1 else ALL_STARTED
 
@@ -50,17 +49,19 @@ class ToolRunner(Struct):
         self,
         reply_id: str,
         calls: Sequence[ToolCall],
-        caller: Caller,
+        deps: Any,
         abort: CancelToken,
         refusal: str | None = None,
     ) -> list[ToolResultMessage]:
         """The first batch is on record as started. With a `refusal`, each call gets that in place of a run."""
         results: list[ToolResultMessage] = []
         while calls:
+            size = self._batch_size(calls)
             if results and not (refusal or abort.cancelled):
                 await self.history.start_calls(reply_id, self._status(calls))
-            size = self._batch_size(calls)
-            results += await self._run_batch(calls[:size], caller, abort, refusal)
+                if any(map(self._needs_approval, calls[:size])):  # not even a power cut may repeat it
+                    await self.history.sync()
+            results += await self._run_batch(calls[:size], deps, abort, refusal)
             calls = calls[size:]
         return results
 
@@ -82,24 +83,33 @@ class ToolRunner(Struct):
 
     async def close_calls(self, keep_waiting: bool = False) -> None:
         """Answer the calls that a kill, a branch or a pause has left open. One that started never runs again."""
+        await self.store_late_results()
         status = self.history.call_status()[1]
         for recorded_id, call in list(self.history.context.open_calls.items()):
-            waits = recorded_id in status.waiting
-            if not (waits and keep_waiting):
-                text = (
-                    NOT_APPROVED
-                    if recorded_id in status.pending
-                    else NOT_STARTED
-                    if waits
-                    else OUTCOME_UNKNOWN
-                )
+            if not (keep_waiting and recorded_id in status.waiting):
+                text = status.in_place_of_result(recorded_id)
                 await self.history.add(error_result(evolve(call, id=recorded_id), text))
+
+    async def store_late_results(self) -> None:
+        """What the record could not take when its calls ended."""
+        mailbox = self.mailbox
+        mailbox.collect()
+        for ended in mailbox.unstored:
+            was_given_up = isinstance(ended.exception, asyncio.CancelledError)
+            if self.history.context.open_calls.get(ended.call.id) is ended.call and not was_given_up:
+                self.announcer.recorded(ended.result, await self.history.add(ended.result))
+        mailbox.unstored = ()
 
     async def skip(self, calls: Sequence[ToolCall]) -> None:
         """The prompt is ending, but every call must have its result."""
         for call in calls:
             result = error_result(call, NOT_STARTED)
             self.announcer.recorded(result, await self.history.add(result))
+
+    def _needs_approval(self, call: ToolCall) -> bool:
+        return (
+            (tool := self.tools.get(call.name)) is not None and tool.needs_approval and call.malformed is None
+        )
 
     def _batch_size(self, calls: Sequence[ToolCall]) -> int:
         for at, call in enumerate(calls):
@@ -112,30 +122,26 @@ class ToolRunner(Struct):
         return CallStatus(_ids(calls[:size]), _ids(calls[size:]))
 
     async def _run_batch(
-        self, calls: Sequence[ToolCall], caller: Caller, abort: CancelToken, refusal: str | None
+        self, calls: Sequence[ToolCall], deps: Any, abort: CancelToken, refusal: str | None
     ) -> list[ToolResultMessage]:
-        emit, inbox, create_task = (
-            self.announcer.emit,
-            self.mailbox.inbox,
-            asyncio.get_running_loop().create_task,
-        )
+        emit, inbox, loop = self.announcer.emit, self.mailbox.inbox, asyncio.get_running_loop()
         for call in calls:
             emit(events.ToolExecutionStart(call))
-        running = {
-            call.id: create_task(self._call(call, caller, abort, refusal), context=caller.context.copy())
-            for call in calls
-        }
+        running = {call.id: loop.create_task(self._call(call, deps, abort, refusal)) for call in calls}
         stored: list[tuple[ToolResultMessage, str]] = []
         try:
             while running:
                 if not inbox.size:
                     await inbox.wait()
                 if type(ended := inbox.receive_nowait()) is CallEnded and ended.call.id in running:
-                    del running[ended.call.id]
                     stored.append((ended.result, await self.history.add(ended.result)))
+                    del running[ended.call.id]
                     emit(events.ToolExecutionEnd(ended.call, ended.result, ended.exception))
                 else:
                     self.mailbox.file(ended)
+        except RecordError:
+            self.mailbox.file(ended)
+            raise
         finally:
             for task in running.values():
                 task.cancel()
@@ -143,7 +149,7 @@ class ToolRunner(Struct):
                 self.announcer.recorded(result, entry_id)
         return [result for result, _ in stored]
 
-    async def _call(self, call: ToolCall, caller: Caller, abort: CancelToken, refusal: str | None) -> None:
+    async def _call(self, call: ToolCall, deps: Any, abort: CancelToken, refusal: str | None) -> None:
         """The body of a call's own task."""
         tool, exception = self.tools.get(call.name), None
         if refusal or abort.cancelled:
@@ -156,36 +162,46 @@ class ToolRunner(Struct):
                 call, f"Not run: the arguments are not a JSON object: {call.malformed:.200}"
             )
         else:
-            current_call.set(ToolContext(call.id, caller.deps))
-            result, exception = await _run(tool, call, abort)
+            current_call.set(ToolContext(call.id, deps))
+            result, exception = await self._run_alone(tool, call, abort)
         if not self.mailbox.inbox.is_closed:
             self.mailbox.inbox.send(CallEnded(call, result, exception))
 
+    async def _run_alone(self, tool: Tool, call: ToolCall, abort: CancelToken) -> _Ending:
+        """A thread cannot be cancelled, and a model's answer to a timeout is often the same call again."""
+        if earlier := self._left_running.get(call.name):
+            with abort.scope(), anyio.move_on_after(LEFT_RUNNING_PATIENCE):
+                await asyncio.wrap_future(earlier)
+            if abort.cancelled:
+                return error_result(call, NOT_STARTED), None
+            del self._left_running[call.name]
+        if ending := await _run(tool, call, abort):
+            return ending
+        if not tool.concurrent and (work := left_running.get(None)):
+            self._left_running[call.name] = work
+        if abort.cancelled:
+            return error_result(call, INTERRUPTED), None
+        late = f"Timed out after {tool.timeout:g} s, and was cancelled. It may have had some or all of its effect."
+        return error_result(call, late), TimeoutError(late)
 
-async def _run(
-    tool: Tool, call: ToolCall, abort: CancelToken
-) -> tuple[ToolResultMessage, BaseException | None]:
+
+async def _run(tool: Tool, call: ToolCall, abort: CancelToken) -> _Ending | None:
+    """None if an abort or its timeout cut it short."""
     scope = anyio.CancelScope(
         deadline=math.inf if tool.timeout is None else anyio.current_time() + tool.timeout
     )
     abort.on_cancel(scope.cancel)
     try:
         with scope:
-            return ToolResultMessage(
-                clean_content(await tool.run(call.arguments)) or NO_OUTPUT, call.id, call.name
-            ), None
-    except (
-        BaseException
-    ) as caught:  # this task is the tool's alone, so even an exit or a cancellation is its failure
-        error = sole_exception(caught)
-        # Any other exception's text may hold a secret, such as a connection string.
-        text = str(error) if isinstance(error, ToolError) else f"The tool failed with {type(error).__name__}."
-        return error_result(call, well_formed(text).strip() or "The tool failed."), error
+            content = clean_content(await tool.run(call.arguments)) or NO_OUTPUT
+            return ToolResultMessage(content, call.id, call.name), None
+    # This task is the tool's alone, so even an exit or a cancellation is its failure.
+    except BaseException as caught:
+        if isinstance(error := sole_exception(caught), ToolError):
+            return error_result(call, well_formed(str(error)).strip() or "The tool failed."), error
+        if not scope.cancel_called:  # some libraries answer a cancellation with an error of their own
+            # Its text may hold a secret, such as a connection string.
+            return error_result(call, f"The tool failed with {type(error).__name__}."), error
     finally:
         abort.forget(scope.cancel)
-    if abort.cancelled:
-        return error_result(call, INTERRUPTED), None
-    late = (
-        f"Timed out after {tool.timeout:g} s, and was cancelled. It may have had some or all of its effect."
-    )
-    return error_result(call, late), TimeoutError(late)
+    return None

@@ -1,7 +1,7 @@
 """OpenTelemetry spans, after the GenAI semantic conventions. Imported only for a session that has a tracer.
 
     invoke_agent            one prompt, under the caller's span
-      chat MODEL            one attempt
+      chat MODEL            one attempt, with the provider's own spans under it
       execute_tool NAME     one call, with the tool's own spans under it
       compact               one compaction, with its summary requests under it
 
@@ -27,7 +27,7 @@ from agentloop.extras import needs_extra
 from agentloop.telemetry import attributes
 
 with needs_extra("otel"):
-    from opentelemetry import trace
+    from opentelemetry import context, trace
     from opentelemetry.trace import INVALID_SPAN, Span, SpanKind, StatusCode, Tracer
 
 
@@ -43,7 +43,7 @@ class Telemetry:
         self._with_text = with_text
         self._texts = attributes.RequestTexts()
         self._tool_names: set[str] = set()
-        # The open spans. The actors' tasks lack the caller's context, so parents are given by hand.
+        # The open spans. Events open and end them, so parents are given by hand.
         self._root: Span | None = None
         self._compaction: Span | None = None
         self._chat: Span | None = None
@@ -114,6 +114,8 @@ class Telemetry:
         self._abandoned = 0  # an aborted operation starts nothing
         given = attributes.of_request(provider, request)
         self._chat = span = self._start(f"chat {request.model}", given, SpanKind.CLIENT)
+        # So that the provider's own spans nest. These variables end with the request, so nothing is detached.
+        context.attach(trace.set_span_in_context(span))
         self._awaiting_first_chunk_since = time.monotonic()
         if self._with_text and span.is_recording():
             span.set_attributes(self._texts.of(request))

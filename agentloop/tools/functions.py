@@ -1,6 +1,8 @@
 """Run a function as a tool: an async one on the event loop, and a sync one in a thread."""
 
+from asyncio import CancelledError
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 import anyio.to_thread
@@ -8,7 +10,7 @@ from anyio.lowlevel import RunVar
 
 from actors.domain.conversation.messages import Content
 from actors.domain.requests import ToolSpec
-from actors.protocol import Tool
+from actors.protocol import Tool, left_running
 from agentloop.tools.callables import is_async, unwrap
 from agentloop.tools.parameters import parameters_of
 from agentloop.tools.results import content_of, is_deferred, settled
@@ -38,15 +40,26 @@ def tool_of(function: Callable[..., Any]) -> Tool:
     async def run_async(arguments: Mapping[str, Any]) -> Content:
         return content_of(await settled(function(**parameters.bind(arguments))))
 
-    def in_thread(keywords: dict[str, Any]) -> Any:
-        # A generator's body, like the function's, may block.
-        value = function(**keywords)
-        return value if is_deferred(value) else content_of(value, _check_cancelled)
+    def in_thread(keywords: dict[str, Any], work: Future[None]) -> Any:
+        if not work.set_running_or_notify_cancel():
+            return None
+        try:
+            # A generator's body, like the function's, may block.
+            value = function(**keywords)
+            return value if is_deferred(value) else content_of(value, _check_cancelled)
+        finally:
+            work.set_result(None)
 
     async def run_sync(arguments: Mapping[str, Any]) -> Content:
-        value = await anyio.to_thread.run_sync(
-            in_thread, parameters.bind(arguments), abandon_on_cancel=True, limiter=_thread_limiter()
-        )
+        keywords, work = parameters.bind(arguments), Future[None]()
+        try:
+            value = await anyio.to_thread.run_sync(
+                in_thread, keywords, work, abandon_on_cancel=True, limiter=_thread_limiter()
+            )
+        except CancelledError:
+            if not work.cancel():
+                left_running.set(work)
+            raise
         return content_of(await settled(value)) if is_deferred(value) else value
 
     spec = ToolSpec(target.name, parameters.description, parameters.schema)

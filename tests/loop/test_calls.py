@@ -167,3 +167,15 @@ async def test_a_sync_tool_can_steer_from_its_thread():
     async with scripted_session([calling("nudge"), DONE], tools=[nudge]) as session:
         await session.prompt("Go.")
         assert texts(session.record.context())[-2:] == ["Be brief.", "Done."]
+
+
+async def test_a_late_call_may_have_had_its_effect_whatever_its_library_raises():
+    async def send():
+        try:
+            await anyio.sleep(9)
+        except asyncio.CancelledError:
+            raise ConnectionError from None
+
+    async with scripted_session([calling("send"), DONE], tools=[agentloop.tool(send, timeout=1)]) as session:
+        await session.prompt("Go.")
+        assert "may have had" in results(session)[0].text

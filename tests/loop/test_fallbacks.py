@@ -100,3 +100,11 @@ async def test_a_fallback_must_be_a_pair():
     provider = agentloop.ScriptedProvider()
     with pytest.raises(TypeError, match="pair of a provider and its Model"):
         await agentloop.open_session(provider, model=agentloop.Model("a"), fallbacks=[provider]).__aenter__()
+
+
+async def test_a_prompt_that_only_the_first_model_can_hold_is_kept_for_it():
+    opening, _, requests = pair([{**BUSY, "times": 4}, DONE], window=2000)
+    async with opening as session:
+        failed = await session.prompt("word " * 20_000)
+        assert (failed.outcome, "resume()" in failed.advice, requests) == ("failed", True, [])
+        assert (await session.resume()).text == "Done."

@@ -104,3 +104,18 @@ def test_a_guard_covers_summary_requests():
 def test_a_blank_guard_is_refused():
     with pytest.raises(ValueError, match="blank"):
         agentloop.overflow_guard(" ")
+
+
+async def test_a_subscriber_that_breaks_on_the_last_event_loses_no_queued_message():
+    async with scripted_session([{"error": "401 invalid api key"}]) as session:
+        session.subscribe(lambda event: event.type == "agent_settled" and 1 / 0)
+        session.follow_up("Later.")
+        with pytest.raises(agentloop.HandlerError):
+            await session.prompt("Hi")
+        assert texts(session.queued) == ["Later."]
+
+
+@pytest.mark.parametrize("option", [{"system": None}, {"max_turns": 0}])
+async def test_a_senseless_option_is_named(option):
+    with pytest.raises((TypeError, ValueError), match=next(iter(option))):
+        await scripted_session(**option).__aenter__()

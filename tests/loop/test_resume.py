@@ -168,3 +168,50 @@ async def test_answers_that_never_fit_are_taken_back_and_the_prompt_can_be_resum
             ["How many?"],
         )
         assert (await session.resume(output=dict[str, int])).output == {"value": 4}
+
+
+async def test_a_call_that_waits_or_runs_is_not_shown_as_unknown(tmp_path):
+    async def pay():
+        return repr(heard(session))
+
+    path, tools = tmp_path / "r.jsonl", [agentloop.tool(pay, needs_approval=True)]
+    async with scripted_session(
+        [{"tool_calls": [{"name": "pay"}]}, DONE], tools=tools, record=path
+    ) as session:
+        await session.prompt("Go.")
+        assert heard(session) == []
+        assert agentloop.read_record(path).context() == session.record.context()
+        await session.resume(approve=[session.pending[0].id])
+        assert heard(session) == ["[]"]
+
+
+async def test_a_killed_record_reads_as_its_model_would_be_told(tmp_path):
+    shop = Shop(tmp_path, approved=())
+    async with shop.open("pay", "mail") as session:
+        await session.prompt("Go.")
+    pay, mail = texts(agentloop.read_record(tmp_path / "shop.pay").context()[-2:])
+    assert ("unknown" in pay, mail[:7]) == (True, "Not run")
+
+
+async def test_a_branch_at_a_paused_reply_can_decide_again_on_what_never_ran(tmp_path):
+    shop = Shop(tmp_path)
+    async with shop.open("pay", "pay") as session:
+        await session.prompt("Go.")
+        reply_id = session.record.entries[1].id
+        await session.resume(approve=["pay0"], deny={"pay1": "No."})
+        await session.branch(reply_id)
+        assert [call.id for call in session.pending] == ["pay1"]
+        await session.resume(approve=["pay1"])
+        first, second = heard(session)
+    assert (shop.ran, "unknown" in first, second) == (["pay", "pay"], True, "pay is done")
+
+
+@pytest.mark.parametrize("task", ["Count.", "Count the crates. " * 3000])
+@pytest.mark.parametrize("earlier", [0, 3])
+async def test_a_compaction_leaves_a_failed_prompt_unfinished(task, earlier):
+    async with scripted_session([*[{"text": "word " * 900}] * earlier, BAD_KEY, DONE]) as session:
+        for text in [*["Hi"] * earlier, task]:
+            await session.prompt(text)
+        await session.compact()
+        assert (await session.resume()).text == "Done."
+        assert task in "".join(texts(session.record.context()))

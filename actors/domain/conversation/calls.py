@@ -12,12 +12,22 @@ from msgspec import Struct
 from actors.domain.conversation.entries import BRANCH, CALLS, Entry, MessageEntry, OtherEntry
 from actors.domain.errors import SessionError
 
+# What a model is told of a call that has no result of its own.
+OUTCOME_UNKNOWN = "The outcome of this call is unknown: the session ended before its result was recorded."
+NOT_STARTED = "Not run: the prompt ended first."
+NOT_APPROVED = "Not run: it was not approved, and the user has sent a new message."
+
 
 class CallStatus(Struct, frozen=True):
     started: tuple[str, ...] = ()
     waiting: tuple[str, ...] = ()
     # Of those that wait, the ones that need approval.
     pending: tuple[str, ...] = ()
+
+    def in_place_of_result(self, call_id: str) -> str:
+        if call_id in self.pending:
+            return NOT_APPROVED
+        return NOT_STARTED if call_id in self.waiting else OUTCOME_UNKNOWN
 
     def to_json(self, reply_id: str) -> dict[str, Any]:
         return {

@@ -13,6 +13,7 @@ from attrs import evolve
 
 from actors.domain.answers import is_complaint
 from actors.domain.compaction.sizing import weigh
+from actors.domain.conversation.calls import ALL_STARTED, CallStatus
 from actors.domain.conversation.cleaning import (
     NO_OUTPUT,
     clean_content,
@@ -36,7 +37,6 @@ from actors.domain.conversation.projection import project
 from actors.domain.conversation.summary import Summary
 from actors.domain.requests import Messages
 
-OUTCOME_UNKNOWN = "The outcome of this call is unknown: the session ended before its result was recorded."
 _DATE = re.compile(r"[-@_:]\d{2,4}(?:-?\d\d){1,2}")
 # A provider's name and a model's.
 Reader = tuple[str, str]
@@ -136,13 +136,17 @@ class Context:
             self.close_calls()
             self._push(entry_id, message)
 
-    def close_calls(self) -> None:
+    def close_calls(self, status: CallStatus = ALL_STARTED) -> None:
         while self.open_calls:
-            _, call = self.open_calls.popitem()
-            self._place(call.id, None, error_result(call, OUTCOME_UNKNOWN))
+            recorded_id, call = self.open_calls.popitem()
+            self._place(call.id, None, error_result(call, status.in_place_of_result(recorded_id)))
 
     def snapshot(self) -> Messages:
         return Messages(self._messages)
+
+    def so_far(self) -> list[Message]:
+        """With the results that wait for an earlier call's."""
+        return [*self._messages, *(result for _, result in self._early_results.values())]
 
     def items(self) -> tuple[Item, ...]:
         return tuple(self._items)
@@ -160,6 +164,18 @@ class Context:
                 ]
             elif type(item.message) is UserMessage:
                 found.append(item)
+        return found[::-1]
+
+    def misfits(self) -> list[str]:
+        """The entries of the answers that did not fit the unfinished prompt's type, and of the complaints."""
+        found: list[str] = []
+        is_refused = False
+        for item in reversed(self._items):
+            if is_answer(item.message) and not is_refused:
+                break
+            is_refused = type(item.message) is UserMessage and is_complaint(item.message.text)
+            if item.entry_id and (is_refused or is_answer(item.message)):
+                found.append(item.entry_id)
         return found[::-1]
 
     @property

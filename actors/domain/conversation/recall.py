@@ -32,6 +32,8 @@ PAGE, WINDOW_SHARE = 6000, 1 / 8
 EXCERPTS = 4
 # A longer query is a pasted text, and its start finds it.
 LONGEST_QUERY = 1000
+# Room for a few tool names. A model may invent any number, of any length.
+LONGEST_HEADING = 120
 
 
 class Search:
@@ -66,7 +68,7 @@ class Search:
             and entry.id not in self._in_view
             and (message := _recallable(entry))
         ):
-            heading = f"[{_speaker(message)}, id {entry.id}]"
+            heading = f"[{_speaker(message)[:LONGEST_HEADING]}, id {entry.id}]"
             if entry.id == self._query:
                 self._whole = heading, message
             else:
@@ -140,4 +142,5 @@ def _speaker(message: Message) -> str:
     if type(message) is ToolResultMessage:
         return f"result of {message.tool_name}"
     calls = message.tool_calls if type(message) is AssistantMessage else ()
-    return f"assistant, calling {', '.join(call.name for call in calls)}" if calls else message.role
+    names = ", ".join(dict.fromkeys(call.name for call in calls))
+    return f"assistant, calling {names}" if calls else message.role
