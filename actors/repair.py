@@ -33,7 +33,7 @@ from actors.domain.recovery.machine import (
     Wait,
     step,
 )
-from actors.domain.recovery.reshaping import Reshape, reshaped, with_notes
+from actors.domain.recovery.reshaping import Reshape, reshaped, with_notes, without_leftovers
 from actors.domain.recovery.verdicts import provider_words
 from actors.domain.requests import Messages, Model, Request
 from actors.domain.results import Failure
@@ -78,6 +78,10 @@ class _FellBack(_Failed):
     pass
 
 
+class _Refused(_Failed):
+    """For what the request holds, or for its form."""
+
+
 class Repair:
     """After `run`, whatever its end, `inputs.estimator`, `writers` and `unavailable` hold what it learned."""
 
@@ -120,7 +124,10 @@ class Repair:
             return Repaired(plan, None, self._usage, round(plan.kept_tokens))
         summarised = len(plan.replaced) if notes else 0
         while summarised < len(plan.replaced):
-            notes = await self._summarise(plan, summarised, notes)
+            try:
+                notes = await self._summarise(plan, summarised, notes)
+            except _Refused as refusal:
+                notes = await self._summarise_without_leftovers(plan, summarised, notes, refusal)
             summarised = len(plan.replaced)
             if not self._keep_lessons():
                 break
@@ -164,7 +171,10 @@ class Repair:
         return summaries.Summariser(writer.model, estimator, self._instructions, filled, thinks=thinks)
 
     def _keep_lessons(self) -> bool:
-        """Returns whether the reader's window has shrunk."""
+        """Returns whether the plan is out of date: the reader's window has shrunk, or it refuses some words."""
+        shape = self.writers[self._reader].shape
+        refuses_more = bool(shape.hidden - self.inputs.shape.hidden)
+        self.inputs = replace(self.inputs, shape=shape)
         key, learned, known = self._order[0], self._summariser.estimator, self.inputs.estimator
         if key != self._reader:
             self.writers[key] = replace(self.writers[key], estimator=learned)
@@ -172,7 +182,7 @@ class Repair:
             known = replace(known, window=learned.window, ceiling=learned.ceiling, accepted=learned.accepted)
             self.inputs = replace(self.inputs, estimator=known)
             return True
-        return False
+        return refuses_more
 
     async def _summarise(self, plan: Plan, first: int, notes: str) -> str:
         """Carry `notes` forward through what the plan replaces, from its `first` item."""
@@ -191,6 +201,26 @@ class Repair:
             if written := await self._write(piece):
                 notes, start = written, piece.end
         return notes
+
+    async def _summarise_without_leftovers(
+        self, plan: Plan, first: int, notes: str, refusal: _Refused
+    ) -> str:
+        """A refused prompt that an overflow follows would otherwise block every summary, and so every prompt."""
+        items, pending = self.inputs.items, {item.entry_id for item in self.inputs.pending}
+        # A running prompt that is in no item is in the summary, so all that follows is its own.
+        positions = (at for at, item in enumerate(items) if item.entry_id in pending)
+        prompt_at = next(positions, 0 if pending else len(items))
+        key = self._order[0]
+        writer = self.writers[key]
+        reshape = without_leftovers([item.message for item in items], prompt_at, writer.shape)
+        if reshape is None:
+            raise refusal
+        self.writers[key] = replace(writer, shape=reshape.shape, changes=writer.changes + reshape.changes)
+        try:
+            return await self._summarise(plan, first, notes)
+        except BaseException:  # only a note that helped is kept
+            self.writers[key] = writer
+            raise
 
     async def _write(self, piece: summaries.Piece) -> str | None:
         """The notes after this piece, or None to ask again in another way."""
@@ -248,6 +278,6 @@ class Repair:
                     self.unavailable[key] = action.failure
                     raise _FellBack(action.failure)
                 case Stop():
-                    raise _Failed(
-                        replace(action.failure, error=f"The summary request failed: {action.failure.error}")
-                    )
+                    is_refusal = verdict and verdict.kind == "stop" and verdict.fault != "unavailable"
+                    error = f"The summary request failed: {action.failure.error}"
+                    raise (_Refused if is_refusal else _Failed)(replace(action.failure, error=error))

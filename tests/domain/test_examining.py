@@ -59,7 +59,7 @@ def test_a_cap_is_reached_within_a_few_tokens(output, cap, reached):
         pytest.param(7842, 350, 4096, False, id="a server's own cap, a round figure"),
         pytest.param(5100, 16, 4096, False, id="the lowest such cap"),
         pytest.param(5100, 8, 4096, True, id="too low for a cap"),
-        pytest.param(5000, 255, 4096, True, id="too short to be of use"),
+        pytest.param(5000, 17, 4096, False, id="short, as when thinking is not reported"),
         pytest.param(5000, 257, 4096, False, id="neither figure is round"),
         pytest.param(7415, 777, 4096, True, id="the total is 8192"),
         pytest.param(9223, 777, 4096, True, id="the total is 10000"),

@@ -43,7 +43,13 @@ async def test_only_the_broken_image_of_a_tool_is_replaced(words, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words", [BAD_IMAGE, VAGUE, "image exceeds 5 MB maximum: 8259148 bytes > 5242880 bytes"]
+    "words",
+    [
+        BAD_IMAGE,
+        VAGUE,
+        "image exceeds 5 MB maximum: 8259148 bytes > 5242880 bytes",
+        "Invalid 'messages[0].content[1].image_url.url': string too long. Expected a string with maximum length 20971520",
+    ],
 )
 async def test_a_prompts_own_image_fails_that_prompt_each_time_and_no_other(words):
     with picky(holding(png("Broken").data, words)) as server:
@@ -189,6 +195,32 @@ async def test_a_refused_prompt_does_not_come_back_in_a_summary():
                 await session.prompt(prompt)
             assert (await session.compact()).outcome == "compacted"
             assert (await session.prompt("The code?")).text == "OK"
+    assert "7391" in server.bodies[-1].text
+
+
+@pytest.mark.parametrize("words", [POLICY, VAGUE])
+async def test_a_compaction_straight_after_a_refused_prompt_leaves_it_out(words):
+    with picky(holding("poison", words)) as server:
+        async with session_on(server.chat(), agentloop.Model("m", 12_000, 500)) as session:
+            for prompt in ("The code is 7391.", *["word " * 800] * 7, "poison"):
+                await session.prompt(prompt)
+            assert (await session.prompt("word " * 3000)).text == "OK"
+    assert any(body.is_summary for body in server.bodies)
+    assert "7391" in server.bodies[-1].text
+
+
+@pytest.mark.parametrize("words", [POLICY, VAGUE])
+async def test_a_refused_prompt_that_an_overflow_follows_blocks_no_summary(words):
+    def refuses(body):
+        if (tokens := len(body.text) // 4) > 12_000:
+            return f"prompt is too long: {tokens} tokens > 12000 maximum"
+        return "poison" in body.text and words
+
+    with picky(refuses) as server:
+        async with session_on(server.chat(), agentloop.Model("m", max_tokens=500)) as session:
+            for prompt in ("The code is 7391.", *["word " * 800] * 7, "poison"):
+                await session.prompt(prompt)
+            assert (await session.prompt("word " * 4500)).text == "OK"
     assert "7391" in server.bodies[-1].text
 
 

@@ -98,6 +98,12 @@ def test_a_plain_schema_tells_in_words_what_it_drops():
     }
 
 
+def test_a_plain_schema_spells_out_a_value_of_any_type():
+    members = plain({"properties": {"any": {}, "rows": {"type": "array"}}})["properties"]
+    for schema in (members["any"], members["rows"]["items"]):
+        assert {it["type"] for it in schema["anyOf"]} == {"string", "number", "boolean", "object", "array"}
+
+
 def test_references_that_double_at_each_level_stay_small():
     levels = {
         f"L{n}": {"properties": {side: {"$ref": f"#/$defs/L{n + 1}"} for side in "ab"}} for n in range(60)

@@ -81,5 +81,7 @@ def size_claims(error: Reading) -> Iterator[tuple[Subject, str]]:
             continue
         if (at := _complaint_at(clause, error.status)) is None or has(clause, v.NOT_ABOUT_SIZE):
             continue
-        if subject := _subject(clause, at, error.status):
+        if " string " in clause and " image url " in error.words:  # one image's data, however long
+            yield "field", clause
+        elif subject := _subject(clause, at, error.status):
             yield subject, clause

@@ -12,7 +12,7 @@ from actors.domain.recovery.reshaping.reshape import Reshape
 from actors.domain.requests import Request
 from actors.domain.shape import ORIGINAL, Shape
 
-__all__ = ["Reshape", "next_shape", "reshaped", "with_notes"]
+__all__ = ["Reshape", "next_shape", "reshaped", "with_notes", "without_leftovers"]
 
 
 def next_shape(
@@ -50,3 +50,11 @@ def with_notes(messages: Sequence[Message], shape: Shape) -> list[Message]:
     from actors.domain.recovery.reshaping.parts import without_parts
 
     return without_parts(messages, shape.hidden)
+
+
+def without_leftovers(messages: Sequence[Message], prompt_at: int, shape: Shape) -> Reshape | None:
+    """Hide all that earlier prompts left unanswered. A transcript is one message, so no search can find it."""
+    from actors.domain.recovery.reshaping.guesses import all_leftovers
+
+    step = all_leftovers(messages, prompt_at)
+    return Reshape(step.onto(shape), str(step)) if set(step.hidden) - shape.hidden else None

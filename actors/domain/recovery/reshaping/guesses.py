@@ -1,13 +1,15 @@
 """What to try when a refusal's words lead nowhere."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
+from itertools import takewhile
 
 from actors.domain import shape as wire
+from actors.domain.conversation.messages import Message
 from actors.domain.recovery.reshaping import changes as c
 from actors.domain.recovery.reshaping import cues
 from actors.domain.recovery.reshaping.case import Case, hiding, narrowly
 from actors.domain.recovery.reshaping.changes import Step, making
-from actors.domain.recovery.reshaping.parts import has_extras, has_thinking, is_summary, schema_mark
+from actors.domain.recovery.reshaping.parts import has_extras, has_thinking, is_summary, mark, schema_mark
 from actors.domain.recovery.reshaping.remedies import image_marks, results
 
 _BAD_REQUEST = (400, 422)
@@ -75,6 +77,14 @@ def _unanswered(case: Case) -> list[int]:
     """What earlier prompts left in the context, and no model has replied to."""
     earlier = range(case.fresh.start, case.prompt_at or 0)
     return case.where(lambda message: not is_summary(message), earlier)
+
+
+def all_leftovers(messages: Sequence[Message], prompt_at: int) -> Step:
+    earlier = takewhile(lambda at: messages[at].role != "assistant", reversed(range(prompt_at)))
+    is_answered = any(message.role == "assistant" for message in messages[prompt_at:])
+    return hiding(
+        mark(c.TEXT, messages, at) for at in earlier if not (is_answered or is_summary(messages[at]))
+    )
 
 
 def _leftovers(case: Case) -> Iterator[Step]:

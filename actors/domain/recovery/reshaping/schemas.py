@@ -19,6 +19,9 @@ _MAX_REFERENCES = 200
 _NAME = r"[A-Za-z0-9_.-]{1,64}"
 _SAYS_NOTHING = ("$schema", "$id", "$comment", "$defs", "definitions", "title")
 _TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+# A schema with no type allows anything, and strict servers want that spelled out.
+_SCALARS = [{"type": name} for name in ("string", "number", "boolean")]
+_ANY_VALUE = {"anyOf": [*_SCALARS, {"type": "object"}, {"type": "array", "items": {"anyOf": _SCALARS}}]}
 _Json = dict[str, Any]
 _KINDS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("$defs", "definitions", "properties"), Mapping),
@@ -63,7 +66,8 @@ class _Simplifier:
             if options and not top and keyword != "allOf":
                 del rest[keyword]
                 plain["anyOf"] = [self.plain(option, within) for option in options]
-        return self._keywords(rest, within, top) | plain
+        plain = self._keywords(rest, within, top) | plain
+        return plain if plain.keys() & {"type", "anyOf"} else plain | _ANY_VALUE
 
     def _keywords(self, rest: _Json, within: tuple[str, ...], top: bool) -> _Json:
         """Takes what it keeps out of `rest`, and tells the remainder in words."""
