@@ -35,6 +35,10 @@ from actors.repair import Repair, Writer
 from actors.tracing import Trace
 from actors.variables import within
 
+_RAISE_BUDGET = (
+    "It ran out during a summary, which starts again at resume(). If that recurs, raise the budget."
+)
+
 
 class _Halt(Exception):
     """Ends a repair from any depth."""
@@ -115,7 +119,7 @@ class Compactor:
 
     def _check_budget(self, wait: float) -> None:
         if refusal := self._order.spending.refusal(asyncio.get_running_loop().time() + wait):
-            raise _Halt(refusal)
+            raise _Halt(replace(refusal, advice=_RAISE_BUDGET))
 
     async def review(self, plan: Plan, inputs: RepairInput) -> str:
         abort = self._order.abort

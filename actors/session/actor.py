@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable
-from typing import TypeVar, assert_never
+from typing import Any
 
 from attrs import evolve
 from msgspec import Struct, field
 
-from actors.channels import CancelToken
 from actors.domain.compaction.planning import plan_repair
 from actors.domain.compaction.plans import NeverFits
 from actors.domain.conversation.calls import check_decisions
@@ -29,8 +28,6 @@ from actors.session.prompt import PromptLoop
 from actors.session.recovering import Recovering
 from actors.session.tools import ToolRunner
 from actors.variables import within
-
-T = TypeVar("T")
 
 
 class SessionActor(Struct):
@@ -66,33 +63,29 @@ class SessionActor(Struct):
     async def run(self) -> None:
         mailbox = self.mailbox
         try:
-            async for item in mailbox.inbox:
-                mailbox.file(item)
-                while mailbox.commands:
-                    match command := mailbox.commands.pop(0):
-                        case Prompt():
-                            work = within(command.variables, self._prompt(command))
-                            await self._serve(work, command.done, command.abort)
-                        case CompactNow():
-                            compaction = within(command.variables, self._compact(command))
-                            await self._serve(compaction, command.done, command.abort)
-                        case Branch():
-                            await self._serve(self._branch(command.entry_id), command.done, None)
-                        case Close():
-                            return
-                        case _:
-                            assert_never(command)
+            while not isinstance(command := await mailbox.next_command(), Close):
+                await self._serve(command)
+                del command  # an idle session holds neither its last prompt nor that prompt's deps
         finally:
             self.attempts.close()
 
-    async def _serve(self, work: Awaitable[T], done: asyncio.Future[T], abort: CancelToken | None) -> None:
-        announcer = self.announcer
-        announcer.abort, announcer.mistake = abort, None
+    def _work_for(self, command: Prompt | CompactNow | Branch) -> Awaitable[Any]:
+        match command:
+            case Prompt():
+                return within(command.variables, self._prompt(command))
+            case CompactNow():
+                return within(command.variables, self._compact(command))
+            case Branch():
+                return self._branch(command.entry_id)
+
+    async def _serve(self, command: Prompt | CompactNow | Branch) -> None:
+        announcer, done = self.announcer, command.done
+        announcer.abort, announcer.mistake = None if isinstance(command, Branch) else command.abort, None
         if self._spending.usage is not NO_USAGE:
             self._usage += self._spending.usage
         self._spending = Spending(self.budget, asyncio.get_running_loop().time() if self.budget else 0)
         try:
-            result = await work
+            result = await self._work_for(command)
             if announcer.mistake:
                 raise announcer.mistake
         except (RecordError, HandlerError, SessionError, UnknownEntry) as error:

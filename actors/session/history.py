@@ -20,6 +20,8 @@ from actors.domain.conversation.entries import (
     MessageEntry,
     OtherEntry,
     WindowEntry,
+    emptied,
+    pruned,
     span_of,
 )
 from actors.domain.conversation.messages import AssistantMessage, Message, ToolCall
@@ -92,6 +94,8 @@ class History:
     async def add_reply(self, reply: AssistantMessage, tokens: int, window: int, calls: CallStatus) -> str:
         entry = MessageEntry(self._store.new_id(), self.leaf_id, reply, tokens, window)
         await self._append((entry, self._status(entry.id, entry.id, calls)) if calls.waiting else (entry,))
+        if reply.failed:
+            self._span[-1] = emptied(entry)
         self.context.add(entry.id, reply)
         return entry.id
 
@@ -198,7 +202,7 @@ class History:
             self.leaf_id = entries[-1].id
 
     def _rebuild(self) -> None:
-        self._span = span_of(reversed(self._span))
+        self._span = pruned(span_of(reversed(self._span)))
         self._build(self.context.call_ids)  # an id stays taken after its call has left the context
 
     def _build(self, taken: set[str]) -> None:

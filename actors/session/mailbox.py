@@ -7,7 +7,7 @@ from actors.client import stray
 from actors.domain.conversation.messages import Message, UserMessage
 from actors.domain.errors import HandlerError, name_of
 from actors.domain.events import Event, MessageEnd, MessageStart
-from actors.protocol import Audience, CallEnded, Command, Enqueue, SessionInput
+from actors.protocol import Audience, CallEnded, Close, Command, Enqueue, SessionInput
 
 
 class Mailbox:
@@ -36,6 +36,13 @@ class Mailbox:
             self.unstored += (item,)
         else:
             raise stray(self._blamed, item)
+
+    async def next_command(self) -> Command:
+        while not self.commands:
+            if not self.inbox.size:
+                await self.inbox.wait()
+            self.file(self.inbox.receive_nowait() if self.inbox.size else Close())
+        return self.commands.pop(0)
 
     def collect(self) -> None:
         """File all that has arrived. Do this before looking at a queue."""

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -198,7 +199,8 @@ async def _run(tool: Tool, call: ToolCall, abort: CancelToken) -> _Ending | None
     # This task is the tool's alone, so even an exit or a cancellation is its failure.
     except BaseException as caught:
         if isinstance(error := sole_exception(caught), ToolError):
-            return error_result(call, well_formed(str(error)).strip() or "The tool failed."), error
+            with suppress(Exception):  # even its text is users' code
+                return error_result(call, well_formed(str(error)).strip() or "The tool failed."), error
         if not scope.cancel_called:  # some libraries answer a cancellation with an error of their own
             # Its text may hold a secret, such as a connection string.
             return error_result(call, f"The tool failed with {type(error).__name__}."), error

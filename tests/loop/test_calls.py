@@ -169,6 +169,19 @@ async def test_a_sync_tool_can_steer_from_its_thread():
         assert texts(session.record.context())[-2:] == ["Be brief.", "Done."]
 
 
+async def test_a_tool_error_that_cannot_be_printed_is_known_by_its_type():
+    class Unprintable(agentloop.ToolError):
+        def __str__(self):
+            return self.missing
+
+    async def send():
+        raise Unprintable
+
+    async with scripted_session([calling("send"), DONE], tools=[send]) as session:
+        await session.prompt("Go.")
+        assert texts(results(session)) == ["The tool failed with Unprintable."]
+
+
 async def test_a_late_call_may_have_had_its_effect_whatever_its_library_raises():
     async def send():
         try:

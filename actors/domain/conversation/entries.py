@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from attrs import evolve, frozen
 
-from actors.domain.conversation.messages import NO_USAGE, Content, Message, Usage
+from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, Content, Message, Usage
 
 
 @frozen
@@ -93,10 +93,22 @@ FALLBACK = "agentloop.fallback"  # provider, model (who takes over), error
 CALLS = "agentloop.calls"  # reply (an entry id); started, waiting and pending (call ids)
 
 
+def emptied(entry: MessageEntry) -> MessageEntry:
+    return evolve(entry, message=evolve(entry.message, content=())) if entry.message.content else entry
+
+
+def _is_reply(entry: Entry) -> bool:
+    return type(entry) is MessageEntry and type(entry.message) is AssistantMessage
+
+
+def _has_failed(entry: Entry) -> bool:
+    return type(entry) is MessageEntry and type(entry.message) is AssistantMessage and entry.message.failed
+
+
 def span_of(ancestry: Iterable[Entry]) -> list[Entry]:
     """The entries that a context is built from, oldest first. `ancestry` is read no further than is needed.
 
-    A message that an edit replaces is left empty, so that a span takes no more memory than its context.
+    A message that failed, or that an edit replaces, is left empty, so that a span is no larger than its context.
     """
     edited: set[str] = set()
     span: list[Entry] = []
@@ -104,8 +116,8 @@ def span_of(ancestry: Iterable[Entry]) -> list[Entry]:
     for entry in ancestry:
         if type(entry) is ContextEdit:
             edited.add(entry.target_id)
-        elif entry.id in edited and type(entry) is MessageEntry and entry.message.content:
-            entry = evolve(entry, message=evolve(entry.message, content=()))
+        elif type(entry) is MessageEntry and (entry.id in edited or _has_failed(entry)):
+            entry = emptied(entry)
         span.append(entry)
         if compaction is None and type(entry) is CompactionEntry:
             compaction, after = entry, len(span)
@@ -113,6 +125,28 @@ def span_of(ancestry: Iterable[Entry]) -> list[Entry]:
             return span[::-1]
     # A first kept entry that is not on the branch keeps nothing.
     return (span[:after] if compaction else span)[::-1]
+
+
+def pruned(span: list[Entry]) -> list[Entry]:
+    """A span that gives the same context, without the entries that have no more part in it.
+
+    Old tool traffic can be omitted for thousands of turns before a compaction starts a new span.
+    """
+    edits = {entry.target_id: entry.content for entry in span if type(entry) is ContextEdit}
+    # What follows the last reply says how far its calls have come.
+    last = next((at for at in range(len(span) - 1, -1, -1) if _is_reply(span[at])), 0)
+    gone = {
+        entry.id
+        for entry in span[1:last]  # the first is where a compaction keeps from
+        if type(entry) is OtherEntry
+        or _has_failed(entry)
+        or (type(entry) is MessageEntry and edits.get(entry.id, ()) is None)
+    }
+    present = {entry.id for entry in span} - gone
+    gone.update(
+        entry.id for entry in span[1:last] if type(entry) is ContextEdit and entry.target_id not in present
+    )
+    return [entry for entry in span if entry.id not in gone]
 
 
 class Record:
