@@ -111,11 +111,12 @@ def test_a_listing_keeps_only_its_first_names():
     assert changes == {1: (Text(f"{MASK[:-1]} It named: {' '.join(names[:300])}]"),)}
 
 
-def test_a_fold_keeps_what_was_said_one_call_the_commands_and_the_names():
+def test_a_fold_keeps_explanations_one_call_the_commands_and_the_names():
+    first = "First. " * 30
     long_name = f"a/{'b' * 60}"
     talk = items(
         user("Go."),
-        reply(Thinking("Hmm."), "First.", call("a", "bash", command="cat in_command.py")),
+        reply(Thinking("Hmm."), first, call("a", "bash", command="cat in_command.py")),
         result("a", padded("in_command.py in_result.py")),
         *turn("b", "[Masked: not_this.py It named: in_mask.py]", name="bash", command="cat in_command.py"),
         *turn("c", 900, name="bash", command=f"two\nlines {long_name}"),
@@ -141,7 +142,7 @@ def test_a_fold_keeps_what_was_said_one_call_the_commands_and_the_names():
     )
     assert replacements(talk, OldTraffic([], list(range(1, 10))), recall=False) == {
         **dict.fromkeys([1, 2, 3, 4, 5, 6, 9]),
-        7: (Text("First.\n\nLast."), kept),
+        7: (Text(first), kept),
         8: (Text(note),),
     }
 
