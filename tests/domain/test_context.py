@@ -6,12 +6,13 @@ from building import call, entries, error, items, reply, result, turn, user
 from actors.domain.answers import Output, complaint
 from actors.domain.conversation.calls import (
     ALL_STARTED,
+    OUTCOME_UNKNOWN,
     CallStatus,
     check_decisions,
     on_every_branch,
     status_in,
 )
-from actors.domain.conversation.context import OUTCOME_UNKNOWN, Context, Item, wrote
+from actors.domain.conversation.context import Context, Item, wrote
 from actors.domain.conversation.entries import (
     BRANCH,
     CALLS,
