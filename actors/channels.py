@@ -38,8 +38,10 @@ class Inbox(Generic[T]):
     def send(self, item: T, /) -> None:
         self._sender.send_nowait(item)
         self.size += 1
-        if self._doorbell is not None:
-            self._ring()
+        if (doorbell := self._doorbell) is not None:
+            self._doorbell = None
+            if not doorbell.done():  # its reader may have been cancelled
+                doorbell.set_result(None)
 
     def receive_nowait(self) -> T:
         item = self._receiver.receive_nowait()
@@ -64,19 +66,16 @@ class Inbox(Generic[T]):
 
     def close(self) -> None:
         """The reader gets what is queued, and then the end."""
-        self.is_closed = True
-        self._sender.close()
-        self._ring()
+        if not self.is_closed:
+            self.is_closed = True
+            self._sender.close()
+            if self._doorbell is not None and not self._doorbell.done():
+                self._doorbell.set_result(None)
 
     def discard(self) -> None:
         self.close()
         self._receiver.close()
         self.size = 0
-
-    def _ring(self) -> None:
-        doorbell, self._doorbell = self._doorbell, None
-        if doorbell is not None and not doorbell.done():
-            doorbell.set_result(None)
 
 
 class CancelToken:

@@ -42,6 +42,7 @@ class Middleware(Struct, frozen=True):
             asker = self.session if item.request_id.purpose == "reply" else self.compactor
             current, forward = item.request_id, asker.send
             forward(self._review(item) if type(item) is End else item)  # type: ignore[arg-type]
+            del item  # or an idle session would hold its last request, through the variables or the cause
 
     def _review(self, end: End) -> Reviewed:
         if not end.checked and (flaw := flaw_of(end.message)):

@@ -13,6 +13,7 @@ from asyncio import Future
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future as ThreadFuture
 from contextvars import Context, ContextVar, copy_context
+from functools import lru_cache
 from typing import Any, Generic, Protocol, TypeVar
 
 from attrs import field, frozen
@@ -193,6 +194,14 @@ class ProviderActor(Protocol):
         """Called once a session. Answer each call in the inbox, and return when the inbox ends."""
 
 
+_NO_CHANGES: frozenset[str] = frozenset()
+
+
+@lru_cache
+def _message_start(provider: str, model: str) -> MessageStart:
+    return MessageStart(AssistantMessage((), "stop", provider, model))
+
+
 class Endpoint(Struct, frozen=True):
     """A provider, as the actors that call it know it."""
 
@@ -209,8 +218,8 @@ class Endpoint(Struct, frozen=True):
 
     @classmethod
     def of(cls, provider: ProviderActor, model: Model, outbox: Outbox[Call]) -> "Endpoint":
-        start = MessageStart(AssistantMessage((), "stop", provider.name, model.name))
-        changes = frozenset(getattr(provider, "wire_changes", ()))
+        start = _message_start(provider.name, model.name)
+        changes = frozenset(getattr(provider, "wire_changes", _NO_CHANGES))
         return cls(
             provider.name,
             model,

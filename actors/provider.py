@@ -179,18 +179,21 @@ class FunctionActor:
     shapes: dict[str, Shape] = field(factory=dict, eq=False, repr=False)
 
     async def run(self, inbox: Inbox[Call], outbox: Outbox[ProviderOutput]) -> None:
-        while inbox.size or not inbox.is_closed:
+        while True:
             # One scope serves until a call is cancelled. One for each call would be a tenth of a turn's cost.
             with anyio.CancelScope() as scope:
-                async for call in inbox:
-                    await self._answer(call, Reply(call, outbox), scope)
-                    if scope.cancel_called:
-                        break
+                while not scope.cancel_called:
+                    await inbox.wait()
+                    if not inbox.size:
+                        return
+                    await self._answer(inbox.receive_nowait(), outbox, scope)
 
     async def _run(self, request: Request, reply: Reply) -> None:
         await self.function(request, reply)  # which may be any awaitable, and may do work before it gives one
 
-    async def _answer(self, call: Call, reply: Reply, scope: anyio.CancelScope) -> None:
+    async def _answer(self, call: Call, outbox: Outbox[ProviderOutput], scope: anyio.CancelScope) -> None:
+        reply = Reply(call, outbox)
+
         def stop() -> None:
             scope.cancel()
             asyncio.get_running_loop().call_later(PATIENCE, reply._end, self.name, call, None)

@@ -6,7 +6,10 @@ error, and never cancels the caller's own code.
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from contextvars import Context
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from actors.channels import Inbox, Outbox
 from actors.client import GRACE
@@ -16,20 +19,17 @@ from actors.tracing import Trace, TracedOutbox
 T = TypeVar("T")
 
 
-class _OnDemand:
-    __slots__ = ("_inbox", "_start")
-
-    def __init__(self, start: Callable[[], Inbox[Any]]) -> None:
-        self._start = start
-        self._inbox: Inbox[Any] | None = None
-
-    def send(self, item: Any, /) -> None:
-        self._inbox = self._inbox or self._start()
-        self._inbox.send(item)
-
-
 class Supervisor:
-    __slots__ = ("_all_ended", "_closing", "_inboxes", "_loop", "_on_failure", "_tasks", "_trace")
+    __slots__ = (
+        "_all_ended",
+        "_closing",
+        "_inboxes",
+        "_loop",
+        "_no_variables",
+        "_on_failure",
+        "_tasks",
+        "_trace",
+    )
 
     def __init__(self, trace: Trace | None, on_failure: Callable[[ActorError], None]) -> None:
         self._on_failure: Callable[[ActorError], None] | None = on_failure
@@ -39,6 +39,8 @@ class Supervisor:
         self._tasks: list[asyncio.Task[None]] = []
         self._all_ended: asyncio.Future[None] | None = None
         self._closing = False
+        # For its callbacks, each of which would otherwise hold a copy of the caller's.
+        self._no_variables = Context()
 
     def trace(self, actor: str) -> Trace | None:
         return self._trace and self._trace.of(actor)
@@ -52,16 +54,7 @@ class Supervisor:
 
     def start(self, name: str, run: Coroutine[Any, Any, None]) -> None:
         self._tasks.append(self._loop.create_task(run, name=name))
-        self._tasks[-1].add_done_callback(self._ended)
-
-    def on_demand(self, name: str, run: Callable[[Inbox[T]], Coroutine[Any, Any, None]]) -> Outbox[T]:
-        """The way to an actor that starts when it is first sent something."""
-
-        def start() -> Inbox[T]:
-            self.start(name, run(inbox := self.inbox()))
-            return inbox
-
-        return _OnDemand(start)
+        self._tasks[-1].add_done_callback(self._ended, context=self._no_variables)
 
     async def close(self) -> None:
         """Wait for the actors, once the session actor has been told to end."""
@@ -85,14 +78,15 @@ class Supervisor:
             task.cancel()
 
     def _failure_of(self, task: asyncio.Task[None]) -> ActorError | None:
-        name = task.get_name()
         if task.cancelled() or (caught := task.exception()) is None:
+            if self._closing:
+                return None
             how = "was cancelled" if task.cancelled() else "returned"
-            return None if self._closing else ActorError(f"The {name} {how} while its inbox was still open.")
+            return ActorError(f"The {task.get_name()} {how} while its inbox was still open.")
         if isinstance(caught, ActorError):
             return caught
         error = sole_exception(caught)
-        failure = ActorError(f"The {name} died: {type(error).__name__}: {error}")
+        failure = ActorError(f"The {task.get_name()} died: {type(error).__name__}: {error}")
         failure.__cause__ = error
         return failure
 
@@ -106,3 +100,18 @@ class Supervisor:
                 inbox.close()
         elif self._all_ended and not self._all_ended.done():
             self._all_ended.set_result(None)
+
+
+class OnDemand(Struct):
+    """The way to an actor that starts when it is first sent something."""
+
+    supervisor: Supervisor
+    name: str
+    run: Callable[[Inbox[Any]], Coroutine[Any, Any, None]]
+    _inbox: Inbox[Any] | None = None
+
+    def send(self, item: Any, /) -> None:
+        if self._inbox is None:
+            self._inbox = self.supervisor.inbox()
+            self.supervisor.start(self.name, self.run(self._inbox))
+        self._inbox.send(item)

@@ -20,6 +20,7 @@ from actors.protocol import (
     CompactorInput,
     Endpoint,
     ProviderActor,
+    ProviderOutput,
     RequestObserver,
     SessionInput,
     Snapshot,
@@ -31,10 +32,10 @@ from actors.session.compacting import Compacting
 from actors.session.history import History
 from actors.session.mailbox import Announcer, Mailbox
 from actors.session.models import Models
-from actors.session.recall import recall_tool
+from actors.session.recall import Recall
 from actors.session.tools import ToolRunner
 from actors.store import Store
-from actors.supervisor import Supervisor
+from actors.supervisor import OnDemand, Supervisor
 
 Choice = tuple[ProviderActor, Model]
 
@@ -53,83 +54,98 @@ class Settings(Struct, frozen=True):
     max_turns: int
     observer: RequestObserver | None
 
+    @property
+    def choices(self) -> Sequence[Choice]:
+        return [*self.models, self.summariser] if self.summariser else self.models
 
-async def start(
-    supervisor: Supervisor,
-    settings: Settings,
-    store: Store,
-    span: list[Entry],
-    audience: Audience,
-) -> tuple[Outbox[SessionInput], Callable[[], Snapshot]]:
-    """`span` is what opening the store gave. Returns the way to reach the session, and the way to read it."""
-    lessons = [*await store.custom(WINDOW), *await store.custom(SHAPE)] if span else []
-    to_session, to_middleware = supervisor.inbox(), supervisor.inbox()
-    choices = [*settings.models, settings.summariser] if settings.summariser else settings.models
-    calls: dict[int, Inbox[Call]] = {}
-    for provider, _ in choices:
-        if id(provider) not in calls:
-            calls[id(provider)] = inbox = supervisor.inbox()
-            output = supervisor.link("provider", "middleware", to_middleware)
-            supervisor.start(f"provider actor {provider.name!r}", provider.run(inbox, output))
 
-    def endpoints(caller: str) -> list[Endpoint]:
-        return [
-            Endpoint.of(provider, model, supervisor.link(caller, "provider", calls[id(provider)]))
-            for provider, model in choices
-        ]
+class _Wiring(Struct, frozen=True):
+    supervisor: Supervisor
+    settings: Settings
+    to_session: Inbox[SessionInput]
+    # The inbox of each provider, by its identity: one actor may serve several models.
+    to_providers: dict[int, Inbox[Call]]
 
-    def compactor(inbox: Inbox[CompactorInput]) -> Coroutine[Any, Any, None]:
+    def start_providers(self, to_middleware: Inbox[ProviderOutput]) -> None:
+        supervisor = self.supervisor
+        for provider, _ in self.settings.choices:
+            if id(provider) not in self.to_providers:
+                self.to_providers[id(provider)] = inbox = supervisor.inbox()
+                output = supervisor.link("provider", "middleware", to_middleware)
+                supervisor.start(f"provider actor {provider.name!r}", provider.run(inbox, output))
+
+    def middleware(self, inbox: Inbox[ProviderOutput], to_compactor: Outbox[CompactorInput]) -> Middleware:
+        supervisor, settings = self.supervisor, self.settings
+        return Middleware(
+            inbox=inbox,
+            session=supervisor.link("middleware", "session", self.to_session),
+            compactor=supervisor.link("middleware", "compactor", to_compactor),
+            handlers=settings.handlers,
+            provider_names=" or ".join({repr(provider.name): None for provider, _ in settings.choices}),
+            trace=supervisor.trace("middleware"),
+        )
+
+    def run_compactor(self, inbox: Inbox[CompactorInput]) -> Coroutine[Any, Any, None]:
         from actors.compactor import Compactor
 
+        supervisor, settings = self.supervisor, self.settings
         return Compactor(
             inbox=inbox,
-            session=supervisor.link("compactor", "session", to_session),
-            endpoints=endpoints("compactor"),
+            session=supervisor.link("compactor", "session", self.to_session),
+            endpoints=self._endpoints("compactor"),
             hook=settings.hook,
             retry=settings.retry,
             observer=settings.observer,
             trace=supervisor.trace("compactor"),
         ).run()
 
-    # Most conversations never need the compactor, so it starts with its first order.
-    to_compactor = supervisor.on_demand("compactor actor", compactor)
-    middleware = Middleware(
-        inbox=to_middleware,
-        session=supervisor.link("middleware", "session", to_session),
-        compactor=supervisor.link("middleware", "compactor", to_compactor),
-        handlers=settings.handlers,
-        provider_names=" or ".join(map(repr, {provider.name: None for provider, _ in choices})),
-        trace=supervisor.trace("middleware"),
-    )
-    supervisor.start("middleware actor", middleware.run())
+    def session(
+        self,
+        store: Store,
+        span: list[Entry],
+        lessons: Sequence[Entry],
+        audience: Audience,
+        to_compactor: Outbox[CompactorInput],
+    ) -> SessionActor:
+        supervisor, settings = self.supervisor, self.settings
+        first, model = settings.models[0]
+        tools = {tool.spec.name: tool for tool in settings.tools}
+        wanted = settings.compaction.recall
+        has_recall = (bool(tools) if wanted is None else wanted) and RECALL.name not in tools
+        specs = tuple([tool.spec for tool in settings.tools])
+        history = History(store, span, (first.name, model.name), settings.system, specs, has_recall)
+        models = Models(history, self._endpoints("session"), len(settings.models), lessons)
+        if has_recall:
+            tools[RECALL.name] = Tool(RECALL, Recall(history, models), concurrent=True)
+        mailbox, announcer = Mailbox(self.to_session, first.name), Announcer(audience)
+        runner = ToolRunner(tools, history, mailbox, announcer)
+        client = Client(self.to_session, settings.retry.stall_timeout, settings.observer, mailbox.file)
+        attempts = Attempts(client, history, models, runner, announcer, supervisor.trace("session"))
+        orders = supervisor.link("session", "compactor", to_compactor)
+        compacting = Compacting(settings.compaction, orders, attempts, history, models, mailbox, announcer)
+        rules = Rules(settings.retry, may_compact=settings.compaction.enabled)
+        limits = settings.budget, settings.max_turns
+        return SessionActor(attempts, runner, compacting, history, models, mailbox, announcer, rules, *limits)
 
-    first, model = choices[0]
-    tools = {tool.spec.name: tool for tool in settings.tools}
-    wanted = settings.compaction.recall
-    has_recall = (bool(tools) if wanted is None else wanted) and RECALL.name not in tools
-    specs = tuple([tool.spec for tool in settings.tools])
-    history = History(store, span, (first.name, model.name), settings.system, specs, has_recall)
-    models = Models(history, endpoints("session"), len(settings.models), lessons)
-    if has_recall:
-        tools[RECALL.name] = recall_tool(history, models)
-    mailbox, announcer = Mailbox(to_session, first.name), Announcer(audience)
-    runner = ToolRunner(tools, history, mailbox, announcer)
-    client = Client(to_session, settings.retry.stall_timeout, settings.observer, mailbox.file)
-    attempts = Attempts(client, history, models, runner, announcer, supervisor.trace("session"))
-    orders = supervisor.link("session", "compactor", to_compactor)
-    compacting = Compacting(settings.compaction, orders, attempts, history, models, mailbox, announcer)
-    rules = Rules(settings.retry, may_compact=settings.compaction.enabled)
-    session = SessionActor(
-        attempts,
-        runner,
-        compacting,
-        history,
-        models,
-        mailbox,
-        announcer,
-        rules,
-        settings.budget,
-        settings.max_turns,
-    )
+    def _endpoints(self, caller: str) -> list[Endpoint]:
+        link = self.supervisor.link
+        return [
+            Endpoint.of(provider, model, link(caller, "provider", self.to_providers[id(provider)]))
+            for provider, model in self.settings.choices
+        ]
+
+
+async def start(
+    supervisor: Supervisor, settings: Settings, store: Store, span: list[Entry], audience: Audience
+) -> tuple[Outbox[SessionInput], Callable[[], Snapshot]]:
+    """`span` is what opening the store gave. Returns the way to reach the session, and the way to read it."""
+    lessons = [*await store.custom(WINDOW), *await store.custom(SHAPE)] if span else ()
+    to_session, to_middleware = supervisor.inbox(), supervisor.inbox()
+    wiring = _Wiring(supervisor, settings, to_session, {})
+    # Most conversations never need the compactor, so it starts with its first order.
+    to_compactor = OnDemand(supervisor, "compactor actor", wiring.run_compactor)
+    wiring.start_providers(to_middleware)
+    supervisor.start("middleware actor", wiring.middleware(to_middleware, to_compactor).run())
+    session = wiring.session(store, span, lessons, audience, to_compactor)
     supervisor.start("session actor", session.run())
     return to_session, session.snapshot

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
+from itertools import filterfalse
 from typing import Any, TypeVar
 
 from actors.channels import CancelToken, Outbox
@@ -37,7 +38,7 @@ class Link:
         self._in_transit: tuple[Enqueue, ...] = ()
         # Set while a caller waits for a prompt or a compaction.
         self._abort: CancelToken | None = None
-        self._waiting: list[asyncio.Future[Any]] = []
+        self._waiting: tuple[asyncio.Future[Any], ...] = ()
         # The first failure of an actor, and the same until a caller has heard of it.
         self._failure: ActorError | None = None
         self._unreported: ActorError | None = None
@@ -59,9 +60,7 @@ class Link:
                 "The session is busy: a prompt or a compaction is already running. "
                 "Wait for it, or use steer(), follow_up() or abort()."
             )
-        while self._waiting and self._waiting[-1].done():
-            self._waiting.pop()
-        self._waiting.append(command.done)
+        self._waiting = (*filterfalse(asyncio.Future.done, self._waiting), command.done)
         self._actor.send(command)
 
     async def perform(self, command: Prompt | CompactNow, done: asyncio.Future[T]) -> T:
@@ -73,7 +72,8 @@ class Link:
             command.abort.cancel()
             raise
         finally:
-            self._abort = None
+            # Commands are served in order, so those before this one are done too, unless it was cancelled.
+            self._abort, self._waiting = None, self._waiting if done.cancelled() else ()
 
     def abort(self) -> None:
         if (token := self._abort) is not None:
@@ -109,7 +109,7 @@ class Link:
 
     def finish(self) -> ActorError | None:
         """The actors are gone. Returns a failure that no caller has heard of."""
-        if not all(future.done() for future in self._waiting):
+        if self._waiting:
             self._release_callers(SessionError("The session closed before this was done."))
         return self._unreported
 

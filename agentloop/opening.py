@@ -90,7 +90,7 @@ async def open_session(
         raise ValueError(f"`max_turns` must be at least 1, not {max_turns!r}")
     if budget is not None:
         _expect(budget, Budget)
-    models = [_choice(pair) for pair in ((provider, model), *fallbacks)]
+    models = (_choice((provider, model)), *map(_choice, fallbacks))
     summariser = (
         _choice((summary_provider or provider, summary_model or model))
         if summary_provider or summary_model
@@ -103,7 +103,7 @@ async def open_session(
         telemetry = Telemetry(
             tracer, session_id=session_id, provider=provider.name, model=model.name, with_text=trace_text
         )
-        made = [telemetry.wrap(tool) for tool in made]
+        made = list(map(telemetry.wrap, made))
     settings = wiring.Settings(
         models,
         summariser,

@@ -95,7 +95,7 @@ class Request:
     settled: int = 0
 
 
-class RequestId(Struct, frozen=True):
+class RequestId(Struct, frozen=True, gc=False):
     purpose: Purpose
     run: int
     number: int

@@ -12,7 +12,7 @@ from actors.domain.results import Failure
 _ADVICE = "Call resume() to go on with a fresh budget, or raise the budget."
 
 
-class Spending(Struct):
+class Spending(Struct, gc=False):
     budget: Budget | None = None
     # On the clock that `refusal` is given.
     started: float = 0

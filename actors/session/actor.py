@@ -171,9 +171,7 @@ class SessionActor(Struct):
         mailbox, last, self._prompting = self.mailbox, loop.last, False
         mailbox.collect()
         if loop.arriving:
-            mailbox.follow_ups.extendleft(
-                message for message in loop.arriving if message is not command.message
-            )
+            mailbox.follow_ups[:0] = [message for message in loop.arriving if message is not command.message]
         undelivered: tuple[UserMessage, ...] = ()
         # When no caller will get a result, queued messages wait for the next prompt.
         if (mailbox.steering or mailbox.follow_ups) and not (raising or command.done.done()):

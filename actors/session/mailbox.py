@@ -1,7 +1,5 @@
 """The session's one inbox, the messages that wait their turn, and the events that go out."""
 
-from collections import deque
-
 from actors.channels import CancelToken, Inbox
 from actors.client import stray
 from actors.domain.conversation.messages import Message, UserMessage
@@ -18,8 +16,8 @@ class Mailbox:
         self.inbox = inbox
         self._blamed = blamed
         self.commands: list[Command] = []
-        self.steering: deque[UserMessage] = deque()
-        self.follow_ups: deque[UserMessage] = deque()
+        self.steering: list[UserMessage] = []
+        self.follow_ups: list[UserMessage] = []
         # How many of those have ever arrived.
         self.enqueued = 0
         # Calls that ended once the record had failed.

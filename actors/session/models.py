@@ -58,7 +58,7 @@ class Models:
         """The first `answering` endpoints answer, in order of choice. One more may follow, for summaries."""
         self._history = history
         self._all = [ModelState(key, endpoint, lessons) for key, endpoint in enumerate(endpoints)]
-        self._answering = self._all[:answering]
+        self._answering = self._all if answering == len(endpoints) else self._all[:answering]
         self.current = self._all[0]
         self.measure_afresh()
 

@@ -165,7 +165,7 @@ class PromptLoop(Struct):
         if self.abort.cancelled or self._replies >= self.max_turns or self.recovering.over_budget():
             return False
         if not mailbox.steering:
-            self.arriving.append(mailbox.follow_ups.popleft())
+            self.arriving.append(mailbox.follow_ups.pop(0))
         self.answer = None
         return True
 

@@ -9,9 +9,8 @@ import msgspec
 
 from actors.domain.compaction.sizing import BYTES_PER_WEIGHT
 from actors.domain.conversation.messages import Content
-from actors.domain.conversation.recall import PAGE, RECALL, WINDOW_SHARE, Search
+from actors.domain.conversation.recall import PAGE, WINDOW_SHARE, Search
 from actors.domain.errors import ToolError
-from actors.protocol import Tool
 from actors.session.history import History
 from actors.session.models import Models
 
@@ -24,17 +23,20 @@ class _Arguments(msgspec.Struct):
     page: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
-def recall_tool(history: History, models: Models) -> Tool:
-    async def recall(arguments: Mapping[str, Any]) -> Content:
+class Recall(msgspec.Struct, frozen=True):
+    history: History
+    models: Models
+
+    async def __call__(self, arguments: Mapping[str, Any]) -> Content:
         try:
             asked = msgspec.convert(arguments, _Arguments, strict=False)
         except msgspec.ValidationError as error:
             raise ToolError(str(error)) from None
-        context, estimator = history.context, models.current.estimator
+        context, estimator = self.history.context, self.models.current.estimator
         characters = min(PAGE, int(estimator.window * WINDOW_SHARE / estimator.density * BYTES_PER_WEIGHT))
         in_view = {item.entry_id for item in context.items()} - context.edited_ids
         search, count = Search(asked.query, asked.page or 1, characters, in_view), 0
-        async with aclosing(history.search(search.needle)) as entries:  # type: ignore[type-var]
+        async with aclosing(self.history.search(search.needle)) as entries:  # type: ignore[type-var]
             async for entry in entries:
                 search.read(entry)
                 if search.is_done:
@@ -42,5 +44,3 @@ def recall_tool(history: History, models: Models) -> Tool:
                 if (count := count + 1) % ENTRIES_PER_CHECKPOINT == 0:
                     await asyncio.sleep(0)
         return search.result()
-
-    return Tool(RECALL, recall, concurrent=True)
