@@ -1,10 +1,12 @@
 """Sessions that stream over HTTP at once: CPU a session, and the event loop's longest stall. [SESSIONS...]
 
-The server runs in its own process, and finishes no reply until every session has one under way. A stall is
-counted in CPU time, so that a busy machine does not add to it.
+The server runs in its own process, and finishes no reply until every session has one under way. Each stream
+offers 50 deltas a second. A stall is one callback, with any garbage collection inside it; the lag of a timer
+also holds all the other callbacks that were ready. Run it on a quiet machine.
 """
 
 import asyncio
+import gc
 import multiprocessing
 import resource
 import socket
@@ -17,6 +19,7 @@ import agentloop
 from agentloop.wire import chat
 
 DELTAS = 100
+RUN_CALLBACK = asyncio.Handle._run
 REPLY = agentloop.AssistantMessage((agentloop.Text("word " * DELTAS),))
 
 
@@ -39,6 +42,22 @@ def serve(listener, sessions):
     web.run_app(app, sock=listener, backlog=sessions, print=None)
 
 
+def time_callbacks():
+    """Gives a list of the longest callback so far, and the longest in which the oldest objects were not collected."""
+    longest, full_collections = [0.0, 0.0], []
+    gc.callbacks.append(lambda _, about: about["generation"] == 2 and full_collections.append(None))
+
+    def timed(handle):
+        before, collected = time.perf_counter(), len(full_collections)
+        RUN_CALLBACK(handle)
+        took = time.perf_counter() - before
+        if took > longest[1]:
+            longest[:] = max(longest[0], took), took if collected == len(full_collections) else longest[1]
+
+    asyncio.Handle._run = timed
+    return longest
+
+
 async def measure(url, sessions):
     provider, longest = agentloop.openai_provider(base_url=url), 0.0
 
@@ -53,6 +72,7 @@ async def measure(url, sessions):
                 group.create_task(converse())
                 await asyncio.sleep(0)
 
+    stall = time_callbacks()
     start, work = time.process_time(), asyncio.create_task(arrive())
     while not work.done():
         before = time.process_time()
@@ -60,7 +80,11 @@ async def measure(url, sessions):
         longest = max(longest, time.process_time() - before)
     await work
     each = (time.process_time() - start) / sessions
-    print(f"{sessions:5} sessions: {each * 1e3:.1f} ms of CPU each, longest stall {longest * 1e3:.0f} ms")
+    print(f"{sessions:5} sessions: {each * 1e3:.1f} ms of CPU each, ", end="")
+    print(
+        f"longest stall {stall[0] * 1e3:.0f} ms ({stall[1] * 1e3:.0f} ms but for full collections), ", end=""
+    )
+    print(f"longest lag of a timer {longest * 1e3:.0f} ms")
 
 
 if __name__ == "__main__":

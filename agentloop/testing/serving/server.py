@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from attrs import frozen
 
-from agentloop.extras import needs_extra
 from agentloop.testing.scenario import ScenarioSource, load_scenario
 from agentloop.testing.scenario_format import Scenario
 from agentloop.testing.serving.received import Received
@@ -51,10 +50,9 @@ async def _run(
 @contextmanager
 def listening(scenario: Scenario, port: int, on_request: Callable[[Received], object]) -> Iterator[str]:
     """Gives the base URL."""
-    with needs_extra("serve"):
-        from aiohttp import web
+    from aiohttp import web
 
-        from agentloop.testing.serving.application import application
+    from agentloop.testing.serving.application import application
 
     runner = web.AppRunner(
         application(scenario, on_request),
