@@ -93,6 +93,11 @@ def test_echoed_text_changes_nothing(echo, wrap):
         '{"input": ["a", {"b": "]"}], "msg": "prompt is too long"}',
         '{"input": "say \\"hi\\" ", "msg": "prompt is too long"}',
         "Model acme/small-7b: prompt is too long",
+        'Received: "prompt is too long"',
+        'Error calling model: "prompt is too long"',
+        "Reply(status=400, content='prompt is too long')",
+        '{"messages": ["prompt is too long"]}',
+        'API returned "输入内容过长"',
     ],
 )
 def test_the_servers_own_words_count_in_quotes_and_beside_an_echo(error):

@@ -6,10 +6,12 @@ A tool may be called `get_context`, and a user may write about rate limits. Neit
 import re
 
 _BLANK = "x"
+# The characters on each side of a quotation that say what it is: about one clause.
+_NEAR = 80
 # The values that these introduce are copies of the request, or of the model's reply.
 _COPY = re.compile(
     r"""['"](?:input|flagged_input|failed_generation|arguments)\\*['"]: ?(?=\\*['"\[{])"""
-    r"""|\{(?=\\*['"](?:role|messages)\\*['"]: ?\\*['"\[])"""
+    r"""|\{(?=\\*['"](?:role\\*['"]: ?\\*['"]|messages\\*['"]: ?\[(?!\\*['"])))"""
 )
 _DELIMITER = re.compile(r"""(?<!\\)\\*+['"]|[\[\]{}]""")
 # pydantic shortens its copy in the middle, so that quotes and brackets no longer pair.
@@ -20,6 +22,8 @@ _QUOTE_IN_PROSE = re.compile(r"""(?<=[a-zA-Z])(:? |=)(?=\\*['"`])""")
 _LAST_WORDS = re.compile(r"(?:([a-zA-Z]+)[ _])?([a-zA-Z]+)$")
 _NAMING = re.compile(r"function|tool|name|named|model|deployment|id|property|key|enum|schema|file")
 _ECHOING = re.compile(r"got|received|found|value|input|text|content|prompt|string|variant|near|query")
+# A sentence after one of those words is an echo only beside a complaint. Alone, it is the report itself.
+_COMPLAINT = re.compile(r"(?i)expect|invalid|unknown|unsupported|required|must|should|\bnot\b|near|query")
 _LEADING_IN = re.compile(r"for|in|from|of|at|contains|containing|parse|process|word|term")
 # What follows one of these is the server's own report, passed on by a client or a proxy.
 _REPORTING = re.compile(r"error|exception|code|type|status|reason|message|body|response|with|by|as")
@@ -78,18 +82,23 @@ def without_copies(text: str) -> tuple[str, bool]:
     return "".join([*kept, text[at:]]), False
 
 
-def _is_echo(before: str, joint: str, quoted: str) -> bool:
-    """Judge a quotation by the two words before it."""
+def _is_echo(before: str, joint: str, quoted: str, around: str) -> bool:
+    """Judge a quotation by the two words before it, and by whether the words around it complain."""
     earlier, word = _LAST_WORDS.search(before).groups("")  # type: ignore[union-attr]
     if earlier.lower() in ("error", "response"):
         return False
+    is_sentence = " " in quoted or not quoted.isascii()
+    introduced = joint != " " or word.lower() in ("got", "received")
+    is_relayed = is_sentence and introduced and not _COMPLAINT.search(around)
     if _NAMING.fullmatch(word.lower()):
-        return not quoted.endswith(("Error", "Exception"))
+        return not (is_relayed or quoted.endswith(("Error", "Exception")))
     if _REQUEST_FIELD.match(quoted):
         return False
-    if _ECHOING.fullmatch(word.lower()) or (word == "message" and earlier in ("in", "for", "user", "your")):
+    if _ECHOING.fullmatch(word.lower()):
+        return not is_relayed
+    if word == "message" and earlier in ("in", "for", "user", "your"):
         return True
-    if " " in quoted:
+    if is_sentence:
         return bool(_LEADING_IN.fullmatch(word))
     return word.lower() in ("parameter", "field", "argument", "invalid") or (
         joint == " " and word.islower() and not _REPORTING.fullmatch(word)
@@ -103,7 +112,10 @@ def _without_quotations(text: str) -> str:
         inside = len(text) - len(text[start:].lstrip("\\")) + 1
         quote = text[start:inside]
         end = _end_of_string(text, inside, quote)
-        if end and _is_echo(text[: found.start()][-40:], found[1], text[inside : end - len(quote)]):
+        if end is None:
+            continue
+        before, quoted = text[: found.start()][-_NEAR:], text[inside : end - len(quote)]
+        if _is_echo(before, found[1], quoted, f"{before} {text[end : end + _NEAR]}"):
             kept.append(text[at:start] + _BLANK)
             at = searched = end
     return "".join([*kept, text[at:]])

@@ -4,26 +4,37 @@ import re
 from typing import Literal, NamedTuple
 
 from actors.domain.classify.reading import Reading, has, phrases
-from actors.domain.classify.vocabulary import BYTES, CONVERSATION, OUTPUT_CAP, TOKENS, WINDOW
+from actors.domain.classify.vocabulary import BYTES, CHARACTERS, CONVERSATION, OUTPUT_CAP, TOKENS, WINDOW
 
 # A smaller figure is an index, a version or the limit of some field.
 SMALLEST_SIZE = 100
 
 _SIZE = re.compile(r"(?:(?<![a-z\d-])|(?<= is))(\d{3,12}|\d{1,4}k)(?:(?![a-z\d])|(?=tokens))")
 _LIMIT_CUES = phrases("""
-    max*, limit*, context*, n ctx*, supports, range*, cache allocated, than, exceed*, 上限, at most, up to,
-    allowed, capacity, window, <, 最大, 限制, 最多, 超过""")
+    max*, limit*, context*, n ctx*, supports, range*, cache allocated, 上限, at most, up to, allowed,
+    capacity, window, <, 最大, 限制, 最多, 超过, exceed, exceeds, batch size, fixed to, 超出, than, exceeding,
+    but only, while only, above""")
 _LIMIT_SUFFIXES = phrases("""
-    maximum, max, limit, token limit*, tokens limit*, token context*, tokens of context""")
+    maximum, max, limit, token limit*, tokens limit*, token context*, tokens of context, context*""")
 # Without one of these a figure may be in characters, or be an error's number.
 _IN_TOKENS = phrases("""
     token*, prompt length, input length, current length, context length, context window is*, n ctx,
     model max length, the max length, context size, context window of, context limit, model len*, seq len*,
-    上下文""")
-_NOT_A_SIZE = (" code ", " status ", " http ", " error ", " by ", " at least ", " length exceeded ")
-_OTHER_UNITS = phrases("char*")
+    上下文, sequence len*""")
+_NOT_A_SIZE = (
+    " code ",
+    " status ",
+    " http ",
+    " error ",
+    " by ",
+    " at least ",
+    " length exceeded ",
+    "，超出 ",
+)
+_OTHER_UNITS = phrases("char*, byte*, input character*")
 _COMPARED = (" > ", " out of ", " than max tokens ", " exceeds max tokens ", " limit allowed ")
-_USES = phrases("requested")
+_EXCEEDS = phrases("exceeds, exceed, should not exceed, would exceed, must not exceed")
+_USES = phrases("requested, needs, requires, uses, got")
 _PREVIOUS_UNIT = re.compile(r"^ (?:(?:output|completion|context) tokens|max generation)")
 _Role = Literal["limit", "size", "cap"]
 
@@ -55,7 +66,7 @@ def _role(before: str, after: str) -> _Role | None:
         return "cap"
     # The words next to a figure outweigh a limit that was named earlier in the clause.
     is_input = before.endswith((" prompt ", " input ")) and not has(before[-24:], (" max", " limit", " per "))
-    if is_input or before.endswith(_USES):
+    if is_input or before.endswith(_USES) or after.removeprefix(" tokens").startswith(_EXCEEDS):
         return "size"
     return "limit" if after.startswith(_LIMIT_SUFFIXES) or has(lead, _LIMIT_CUES) else "size"
 
@@ -84,7 +95,7 @@ def token_sizes(reading: Reading) -> Sizes:
         figure
         for clause in reading.clauses
         if _SIZE.search(clause)
-        and (has(clause, TOKENS) or not has(clause, BYTES))
+        and (has(clause, TOKENS) or not has(clause, CHARACTERS + BYTES))
         and has(clause, (*TOKENS, *WINDOW, " length", " limit", " max", " request", "长度", "上限"))
         for figure in _figures(clause, reading.status)
         if figure[0] >= SMALLEST_SIZE

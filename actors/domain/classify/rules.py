@@ -80,9 +80,10 @@ def _figures_show_it(error: Reading) -> bool:
     """Two sizes side by side, with no word for "too large"."""
     if " cache " in error.words and " requires " in error.words and " available " in error.words:
         return has(error.words, v.TOKENS)  # a local server's cache is its window
-    if not has(error.words, v.TOKENS + v.WINDOW):
+    counts_input = has(error.words, v.TOKENS) and has(error.words, v.COUNTED)
+    if not (counts_input or has(error.words, v.WINDOW)):
         return False
-    if has(error.words, (*v.OUTPUT_CAP, " minimum ", " gpu ")) or _is_rationed(error):
+    if has(error.words, (*v.OUTPUT_CAP, *v.NOT_A_REQUEST)) or _is_rationed(error):
         return False
     return _gives_both_sizes(error) and not _field_too_large(error)
 
@@ -131,7 +132,9 @@ def _no_such_model(error: Reading) -> bool:
 
 
 def _content_refused(error: Reading) -> bool:
-    return has(error.words, v.CONTENT) and not has(error.words, v.CLOSED_ACCOUNT)
+    if not has(error.words, v.CONTENT) or has(error.words, v.CLOSED_ACCOUNT):
+        return False
+    return not (error.status == 429 and has(error.words, v.PACING))  # a rate limit may cite a policy too
 
 
 def _content_hinted(error: Reading) -> bool:

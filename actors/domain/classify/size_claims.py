@@ -12,6 +12,8 @@ Subject = Literal["window", "conversation", "tokens", "output cap", "field", "me
 
 # Limits on ids, names and descriptions end here, and limits on a message's characters start there.
 _LONGEST_FIELD, _MESSAGE_SIZED = 2048, 100_000
+# A wrapper's class name is only its guess at what it wraps. DashScope's code also serves for one file.
+_VAGUE_NAMES = (" exceeded error ", " exceeded exception ", " bad request too large ")
 _NOUNS: tuple[tuple[Subject, tuple[str, ...]], ...] = (
     ("conversation", v.CONVERSATION),
     ("conversation", v.WHOLE_REQUEST),
@@ -68,16 +70,15 @@ def _subject(clause: str, at: int, status: int | None) -> Subject | None:
     if " length " not in clause:
         return None
     # A short length of something unknown is a field's, whatever its name.
-    return (
-        "field" if re.search(r" \d", clause) and largest_figure(clause, status) < _LONGEST_FIELD else "tokens"
-    )
+    figures = [int(figure) for figure in re.findall(r" (\d{1,12})(?= )", clause)]
+    lengths = [figure for figure in figures if figure != status]
+    return "field" if lengths and max(lengths) < _LONGEST_FIELD else "tokens"
 
 
 def size_claims(error: Reading) -> Iterator[tuple[Subject, str]]:
     """What is said to be too large, with the clause that says so."""
     for clause in error.clauses:
-        # A wrapper's class name is only its own guess at what it wraps.
-        if len(clause) < 4 or clause.endswith((" exceeded error ", " exceeded exception ")):
+        if len(clause) < 4 or clause.endswith(_VAGUE_NAMES):
             continue
         if (at := _complaint_at(clause, error.status)) is None or has(clause, v.NOT_ABOUT_SIZE):
             continue
