@@ -33,14 +33,18 @@ _REQUEST_FIELD = re.compile(
 )
 # JSON Schema validators put the value first.
 _VALUE_FIRST = re.compile(r"'(?<!\w')([^']*)'(?= (?:is not|is too|does not match|was unexpected))")
-_BARE_NAME = re.compile(
-    r"""(?x)
-    ( (?:[Tt]ool|[Ff]unction)(?:[ _](?:name|call))?(?::?\ |=) ) [a-z]+(?:[_-]+\w+|[A-Z]\w*)+
-  | ( [Mm]odel(?:[ _](?:name|id|ID|[Gg]roup))?(?::?\ |=|\\*['"]:\ ?\\*['"]) ) [\w.]+(?:[/:-][\w.]+)+
-  | ( properties[.\[] ) [\w.\[\]-]+
-  | ( In\ ) context=\([^)]*\)
-  | ( \b(?:call|toolu|req|msg|resp|chatcmpl|org|proj)[_-] ) (?=[a-z]*[A-Z\d])[\w-]+
-    """
+# Each starts with fixed letters, which `re` finds several times faster than a choice of words.
+_BARE_NAMES = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r"(ool(?<=[Tt]ool)(?:[ _](?:name|call))?(?::? |=))[a-z]+(?:[_-]+\w+|[A-Z]\w*)+",
+        r"(unction(?:[ _](?:name|call))?(?::? |=))[a-z]+(?:[_-]+\w+|[A-Z]\w*)+",
+        r"""(odel(?:[ _](?:name|id|ID|[Gg]roup))?(?::? |=|\\*['"]: ?\\*['"]))[\w.]+(?:[/:-][\w.]+)+""",
+        r"(properties[.\[])[\w.\[\]-]+",
+        r"(In )context=\([^)]*\)",
+        r"([_-])(?:(?<=\b(?:req|msg|org).)|(?<=\b(?:call|resp|proj).)|(?<=\btoolu.)|(?<=\bchatcmpl.))"
+        r"(?=[a-z]*[A-Z\d])[\w-]+",
+    )
 )
 
 
@@ -121,8 +125,14 @@ def _without_quotations(text: str) -> str:
     return "".join([*kept, text[at:]])
 
 
+def _blanked(name: re.Match[str]) -> str:
+    return name[1] + _BLANK
+
+
 def without_echoes(text: str) -> str:
     if "'" in text or '"' in text or "`" in text:
         text = _without_quotations(without_copies(_PYDANTIC_COPY.sub("", text))[0])
         text = _VALUE_FIRST.sub(lambda value: value[0] if _REQUEST_FIELD.match(value[1]) else _BLANK, text)
-    return _BARE_NAME.sub(lambda name: name[name.lastindex or 0] + _BLANK, text)
+    for pattern in _BARE_NAMES:
+        text = pattern.sub(_blanked, text)
+    return text

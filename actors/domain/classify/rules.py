@@ -46,7 +46,7 @@ def _cap_fills_window(error: Reading) -> bool:
 
 
 def _conversation_too_large(error: Reading) -> bool:
-    claims = list(size_claims(error))
+    claims = size_claims(error)
     subjects = {subject for subject, _ in claims}
     if "window" in subjects or not subjects:
         return bool(subjects)

@@ -1,7 +1,7 @@
 """Find the clauses that call something too large, and work out what that something is."""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 
 from actors.domain.classify import vocabulary as v
@@ -22,9 +22,9 @@ _NOUNS: tuple[tuple[Subject, tuple[str, ...]], ...] = (
 )
 
 
-def _complaint_at(clause: str, status: int | None) -> int | None:
+def _complaint_at(clause: str, excess: tuple[str, ...], status: int | None) -> int | None:
     """Where the clause says "too large", or states a bound on a size."""
-    phrases = v.EXCESS
+    phrases = excess
     if not has(clause, phrases):
         phrases = v.BOUND
         if " at most " in clause and has(clause, v.MEDIA):
@@ -75,14 +75,18 @@ def _subject(clause: str, at: int, status: int | None) -> Subject | None:
     return "field" if lengths and max(lengths) < _LONGEST_FIELD else "tokens"
 
 
-def size_claims(error: Reading) -> Iterator[tuple[Subject, str]]:
+@lru_cache(maxsize=1)  # several rules ask about one error
+def size_claims(error: Reading) -> tuple[tuple[Subject, str], ...]:
     """What is said to be too large, with the clause that says so."""
+    excess = tuple([phrase for phrase in v.EXCESS if phrase in error.words])
+    if not (excess or has(error.words, v.BOUND)):
+        return ()
+    claims = []
     for clause in error.clauses:
         if len(clause) < 4 or clause.endswith(_VAGUE_NAMES):
             continue
-        if (at := _complaint_at(clause, error.status)) is None or has(clause, v.NOT_ABOUT_SIZE):
+        if (at := _complaint_at(clause, excess, error.status)) is None or has(clause, v.NOT_ABOUT_SIZE):
             continue
-        if " string " in clause and " image url " in error.words:  # one image's data, however long
-            yield "field", clause
-        elif subject := _subject(clause, at, error.status):
-            yield subject, clause
+        if subject := _subject(clause, at, error.status):
+            claims.append((subject, clause))
+    return tuple(claims)

@@ -1,6 +1,7 @@
 """The wait that an error's text asks for."""
 
 import re
+from functools import lru_cache
 
 from actors.domain.classify.reading import Reading, has
 
@@ -8,6 +9,7 @@ _SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "
 _SPAN = r"(\d{1,12}(?:\.\d{1,20})?) ?(ms|mil(?=li)|[smhd])(?:lisec|ec|in|our|r|ay)?(?:ond|ute)?s?(?![a-z])"
 
 
+@lru_cache(maxsize=1)  # several rules ask about one error
 def stated_wait(reading: Reading) -> float | None:
     if not has(
         reading.words, (" retry", " again", " wait", " reset", " estimated time", " available in", "后")
