@@ -22,6 +22,7 @@ DIGITS = "0123456789" * 10
     [
         (DIGITS, 25, DIGITS),
         (DIGITS, 10, f"012{GAP}789"),
+        (f"<{DIGITS}>", 10, f"<01{GAP}89>"),
         (DIGITS, 0, f"0{GAP}9"),
         ("日本語" * 10, 11, f"日{GAP}語"),
     ],
@@ -64,6 +65,7 @@ def test_the_large_share_what_the_small_leave(sizes, budget, share):
             ["parseHeader", ".gitignore", "build/output", "MAX_INDEX"],
         ),
         ("Ordinary sentences, 1234.5678 and SHOUTING...", []),
+        ("INV-20391 594caf4 fix-login-redirect, well-known", ["INV-20391", "594caf4", "fix-login-redirect"]),
         ("abc.py abcd.py abc.py...", ["abcd.py"]),
         (f"a/{'b' * 198} a/{'b' * 199}", [f"a/{'b' * 198}"]),
     ],

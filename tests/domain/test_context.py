@@ -6,6 +6,8 @@ from building import call, entries, error, items, reply, result, turn, user
 from actors.domain.answers import Output, complaint
 from actors.domain.conversation.calls import (
     ALL_STARTED,
+    NOT_APPROVED,
+    NOT_STARTED,
     OUTCOME_UNKNOWN,
     CallStatus,
     check_decisions,
@@ -310,3 +312,34 @@ def test_each_pending_call_needs_exactly_one_decision(approve, deny, problem):
     check_decisions(["a", "b"], ["a"], {"b": "No."})
     with pytest.raises(SessionError, match=f"^Nothing was run, because {problem}.$"):
         check_decisions(["a", "b"], approve, deny)
+
+
+def test_a_blank_call_id_is_replaced():
+    assert list(Context(entries(*turn("", "1"))).snapshot()) == turn("call_1", "1")
+
+
+def test_a_call_with_no_result_is_told_whether_it_started():
+    context = Context(entries(reply(call("a"), call("b"), call("c"), call("d")), result("d", "Done.")))
+    assert [message.text for message in context.so_far()[1:]] == ["Done."]
+    context.close_calls(STATUS)
+    assert [message.text for message in context.so_far()[1:]] == [
+        OUTCOME_UNKNOWN,
+        NOT_STARTED,
+        NOT_APPROVED,
+        "Done.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("messages", "misfits"),
+    [
+        (
+            [user("a"), reply("bad"), COMPLAINT, *turn("c", "1"), reply("bad"), COMPLAINT],
+            ["e1", "e2", "e5", "e6"],
+        ),
+        ([user("a"), reply("bad"), COMPLAINT, reply("good")], []),
+        ([user("a"), reply("bad"), COMPLAINT, reply("good"), user("b")], []),
+    ],
+)
+def test_the_answers_that_did_not_fit_are_those_of_the_unfinished_prompt(messages, misfits):
+    assert Context(entries(*messages)).misfits() == misfits

@@ -30,7 +30,7 @@ def test_a_whole_or_aborted_reply_has_no_verdict(whole):
 )
 def test_a_hint_is_an_overflow_only_from_half_of_what_is_allowed(monkeypatch, doubtful, limit, size, stands):
     said = Verdict("overflow", "why", "rule", limit, doubtful=doubtful)
-    monkeypatch.setattr(evidence, "judge_error", lambda _: said)
+    monkeypatch.setattr(evidence, "judge_error", {error("Too long"): said}.get)
     refusal = Verdict("stop", "it hints at an overflow, but the request is small", "unknown", fault="form")
     assert examine(error("Too long"), request(user("Hi.")), size, FRESH, 4096)[1] == (
         said if stands else refusal
@@ -39,7 +39,15 @@ def test_a_hint_is_an_overflow_only_from_half_of_what_is_allowed(monkeypatch, do
 
 @pytest.mark.parametrize(
     ("output", "cap", "reached"),
-    [(4088, 4096, True), (4087, 4096, False), (14, 16, True), (13, 16, False), (1, 1, True), (0, 0, False)],
+    [
+        (4088, 4096, True),
+        (4087, 4096, False),
+        (14, 16, True),
+        (17, 20, False),
+        (13, 16, False),
+        (1, 1, True),
+        (0, 0, False),
+    ],
 )
 def test_a_cap_is_reached_within_a_few_tokens(output, cap, reached):
     assert reached_cap(reply("a", used=(10, output)), cap) is reached
@@ -58,8 +66,8 @@ def test_a_cap_is_reached_within_a_few_tokens(output, cap, reached):
         pytest.param(7168, 1024, 4096, False, id="a server's own cap, a power of two"),
         pytest.param(7842, 350, 4096, False, id="a server's own cap, a round figure"),
         pytest.param(5100, 16, 4096, False, id="the lowest such cap"),
-        pytest.param(5100, 8, 4096, True, id="too low for a cap"),
-        pytest.param(5000, 17, 4096, False, id="short, as when thinking is not reported"),
+        pytest.param(5100, 15, 4096, True, id="too low for a cap"),
+        pytest.param(5000, 255, 4096, False, id="short, in a window with room"),
         pytest.param(5000, 257, 4096, False, id="neither figure is round"),
         pytest.param(7415, 777, 4096, True, id="the total is 8192"),
         pytest.param(9223, 777, 4096, True, id="the total is 10000"),
@@ -134,6 +142,9 @@ def test_a_scenarios_counts_are_taken_as_they_are():
         pytest.param((4000, 4000), 5000, [4000, 4000], None, id="a token for four of weight keeps up"),
         pytest.param((4000, 4000), 4999, [4000, 4000], 4999, id="less does not"),
         pytest.param((4000, 4000), 2400, [4000, 500], 4000, id="whole messages were dropped"),
+        pytest.param((4096, 4000), 2048, [4000, 500], 4096, id="cut to half of a window"),
+        pytest.param((2000, 2000), 1024, [2000, 500], 2000, id="of a small one too"),
+        pytest.param((4097, 4000), 2048, [4000, 500], None, id="more than that window was taken"),
         pytest.param((4000, 4000), 2399, [4000, 500], None, id="so far below that a cache explains it"),
         pytest.param((4000, 4000), 2500, [4000, 127], None, id="a fall with no growth"),
         pytest.param((4000, 4000), 3599, [4000, 503], 4000, id="under four fifths of the text"),
@@ -147,3 +158,8 @@ def test_a_scenarios_counts_are_taken_as_they_are():
 def test_a_later_count_that_shows_dropped_input(peak, tokens, weights, limit):
     known = {"peak": peak, "anchor_tokens": peak[0], "anchor_weight": peak[1]}
     assert dropped_at(tokens, map(user, weights), sum(weights), **known) == limit
+
+
+def test_a_count_summed_over_a_servers_own_turns_is_no_size():
+    summed = reply("And th", stop="length", used=(95_000, 777), extra={"usage": {"summed": True}})
+    assert examine(summed, request(user("Hi.")), 100, FRESH, 4096) == (summed, None)

@@ -5,7 +5,7 @@ import functools
 import pytest
 from building import call, error, picture, reply, user
 
-from actors.domain.answers import Output, complaint, is_complaint
+from actors.domain.answers import Fit, Misfit, Output, complaint, is_complaint, judge_answer
 from actors.domain.conversation.messages import AssistantMessage, Opaque, Text, Thinking, ToolCall, Usage
 from actors.domain.errors import HandlerError, ProviderError, name_of, sole_exception
 from actors.domain.hooks import MessageEndResult, apply_handlers, flaw_of
@@ -167,3 +167,14 @@ def test_only_groups_of_one_are_unwrapped():
 def test_names_for_messages():
     assert name_of(functools.partial(print)) == "functools.partial(<built-in function print>)"
     assert str(RequestId("summary", 1, 7)) == "summary-7"
+
+
+def test_only_a_value_error_is_the_models_to_mend():
+    numbers = Output({}, int)
+    reason = "invalid literal for int() with base 10: 'x'"
+    assert [judge_answer(numbers, text) for text in "7x"] == [
+        Fit(7),
+        Misfit(reason, complaint(numbers, reason)),
+    ]
+    mistake = judge_answer(Output({}, {}.__getitem__), "x")
+    assert (str(mistake), type(mistake.__cause__)) == ("The answer's type raised KeyError: 'x'", KeyError)

@@ -27,6 +27,8 @@ TOO_LONG = error("prompt is too long: 9000 tokens > 8000 maximum", 400)
 BAD_KEY = error("Invalid API key", 401)
 NO_SYSTEM = error("System role not supported", 400)
 NO_OPTIONS = error("Unrecognized request argument supplied: stream_options", 400)
+CRASHED = error("Internal server error: 'NoneType' object is not iterable", 500)
+BLOCKED = error("Sorry, you have been blocked", 403)
 SMALLER = "Send the prompt again with less in it, or use a model with a larger window."
 
 
@@ -60,7 +62,9 @@ def kinds(*replies, **settings):
         ([TOO_LONG] * 3, {}, [Compact, Stop, Stop]),
         ([TOO_LONG, BUSY, TOO_LONG], {}, [Compact, Wait, Stop]),
         ([TOO_LONG, NO_SYSTEM, TOO_LONG], {}, [Compact, Reshape, Stop]),
-        ([BAD_KEY], {}, [Stop]),
+        ([BAD_KEY, BUSY], {}, [Stop, Wait]),
+        ([BUSY, NO_SYSTEM], {"enabled": False}, [Stop, Reshape]),
+        ([limited(301), BUSY], {}, [Stop, Wait]),
         # A success renews everything, and a repair renews the retries.
         ([TOO_LONG, reply("Hi."), TOO_LONG], {}, [Compact, Accept, Compact]),
         ([BUSY, reply("Hi."), BUSY], {"max_retries": 1}, [Wait, Accept, Wait]),
@@ -75,11 +79,11 @@ def kinds(*replies, **settings):
         ([limited(301)], {"may_fall_back": True}, [FallBack]),
         ([TOO_LONG] * 2, {"may_fall_back": True}, [Compact, Stop]),
         # A chat template's refusal may come as a fault of the server's own.
-        ([error("Jinja Exception: System role not supported", 500)], {"max_retries": 0}, [Reshape]),
+        ([CRASHED] * 2, {"max_retries": 1}, [Wait, Reshape]),
         ([error("Try again later. System role not supported", 429)], {"max_retries": 0}, [Stop]),
         ([error("Connection reset by peer")], {"max_retries": 0}, [Stop]),
         # A firewall may object to an old message.
-        ([error("Sorry, you have been blocked", 403)], {"may_fall_back": True}, [Reshape]),
+        ([BLOCKED], {"may_fall_back": True}, [Reshape]),
     ],
 )
 def test_what_follows_each_attempt(replies, settings, expected):
@@ -130,7 +134,7 @@ def test_a_compaction_is_told_the_figures_and_a_fallback_the_reason():
     assert follow(BAD_KEY, may_fall_back=True)[0].failure.error == "Invalid API key"
 
 
-@pytest.mark.parametrize("first", [NO_SYSTEM, error("Jinja Exception: System role not supported", 500)])
+@pytest.mark.parametrize("first", [NO_SYSTEM, CRASHED, BLOCKED])
 def test_when_no_plainer_form_helps_the_first_refusal_is_reported(first):
     actions = follow(first, *[NO_OPTIONS] * 12, max_retries=0)
     assert [type(action) for action in actions[:2]] == [Reshape, Reshape]
@@ -186,6 +190,11 @@ def test_an_absurd_wait_is_reported_like_any_other():
             "zorp: 9000 tokens > 8000 maximum",
             ("overflow", 8000, 9000, None, False),
         ),
+        (
+            "context_length_exceeded",
+            "Rate limit: Limit 8000, Requested 9000 tokens",
+            ("overflow", 8000, 9000, None, False),
+        ),
         ("context_length_exceeded", "Request body too large: 9 MB", ("overflow", None, None, None, True)),
         (
             "prompt is too long: 700 tokens > 600 maximum",
@@ -212,3 +221,19 @@ def test_a_cap_that_fills_the_window_is_an_overflow_because_the_loop_can_lower_i
     verdict = judge_error(error(words, 400))
     assert (verdict.kind, verdict.rule, verdict.limit) == ("overflow", "cap-fills-window", 4096)
     assert verdict.reason == "the output cap alone fills the window"
+
+
+def test_the_status_of_an_error_counts_beside_the_providers_words():
+    assert judge_error(error("context_length_exceeded: 8 > 4 maximum", 413, original_error="zorp")).in_bytes
+
+
+def test_only_what_the_provider_honours_is_tried_as_a_guess():
+    def guess(wire_changes):
+        state, vague = START, error("Bad request", 400)
+        for _ in range(2):  # it is first sent again unchanged
+            attempt = Attempt(request(user("Hello.")), vague, judge_error(vague), 0, wire_changes)
+            state, action = step(state, attempt, Rules(Retry()))
+        return action
+
+    assert guess(frozenset({"no-cache-marks"})).change == "cache marks left out"
+    assert type(guess(frozenset())) is Stop

@@ -6,6 +6,7 @@ from building import call, filler, items, reply, result, turn, user
 from actors.domain.answers import Output, complaint
 from actors.domain.compaction.carrying import carry
 from actors.domain.compaction.masking import (
+    ANNOUNCEMENT,
     FOLD_AGE,
     MASK_AGE,
     SHORT_ARGUMENT,
@@ -34,6 +35,7 @@ FOLD = "[Masked, with the calls around it (2 to read): recall finds them.]"
         pytest.param(turn("a", 2 * MASK_AGE), MASK_AGE, [1], [], id="half its own size has followed"),
         pytest.param(turn("a", 2 * MASK_AGE + 1), MASK_AGE, [], [], id="not yet"),
         pytest.param(turn("a", MASK + filler(99)), MASK_AGE, [], [], id="masked already"),
+        pytest.param([user(9000), *turn("a", 900)], FOLD_AGE, [], [1, 2], id="a turn is judged by itself"),
         pytest.param([user(900), reply(900)], FOLD_AGE, [], [], id="what was said is never given up"),
         pytest.param(turn("a", 900), FOLD_AGE - 1, [1], [], id="not old enough to fold"),
         pytest.param(turn("a", 900), FOLD_AGE, [], [0, 1], id="old enough"),
@@ -111,17 +113,17 @@ def test_a_listing_keeps_only_its_first_names():
     assert changes == {1: (Text(f"{MASK[:-1]} It named: {' '.join(names[:300])}]"),)}
 
 
-def test_a_fold_keeps_explanations_one_call_the_commands_and_the_names():
-    first = "First. " * 30
-    long_name = f"a/{'b' * 60}"
+def test_a_fold_keeps_what_was_explained_one_call_the_commands_and_the_names():
+    long_name, first, last = f"a/{'b' * 60}", "F" * (ANNOUNCEMENT + 1), "L" * (ANNOUNCEMENT + 1)
     talk = items(
         user("Go."),
         reply(Thinking("Hmm."), first, call("a", "bash", command="cat in_command.py")),
         result("a", padded("in_command.py in_result.py")),
         *turn("b", "[Masked: not_this.py It named: in_mask.py]", name="bash", command="cat in_command.py"),
-        *turn("c", 900, name="bash", command=f"two\nlines {long_name}"),
+        reply("A" * ANNOUNCEMENT, call("c", "bash", command=f"two\nlines {long_name}")),
+        result("c", 900),
         reply(
-            "Last.",
+            last,
             call(
                 "d",
                 "edit",
@@ -142,7 +144,7 @@ def test_a_fold_keeps_explanations_one_call_the_commands_and_the_names():
     )
     assert replacements(talk, OldTraffic([], list(range(1, 10))), recall=False) == {
         **dict.fromkeys([1, 2, 3, 4, 5, 6, 9]),
-        7: (Text(first), kept),
+        7: (Text(f"{first}\n\n{last}"), kept),
         8: (Text(note),),
     }
 
@@ -274,3 +276,19 @@ COMMANDS = [
 def test_the_latest_commands_are_carried_in_a_quarter_of_the_names_room(spare, numbers):
     found = carried(*COMMANDS, before=earlier(commands=("sh: do 0", "sh: do 1")), spare=spare)
     assert found.commands == tuple(f"sh: do {number}" for number in numbers)
+
+
+def test_names_get_the_room_that_commands_leave():
+    before = earlier(commands=("sh: do 10",), names=tuple(f"past_{number:04}" for number in range(9)))
+    assert [len(carried(reply(900), before=before, spare=size / 4).names) for size in (49, 50)] == [3, 4]
+
+
+def test_names_used_in_any_call_come_before_those_only_read():
+    talk = *turn("a", "Done.", path="used_a.py"), *turn("b", "read_a.py", path="used_b.py"), reply(900)
+    assert carried(*talk, spare=5).names == ("used_a.py", "used_b.py")
+
+
+def test_a_fold_lists_no_command_that_is_still_in_view():
+    made = turn("a", 900, command="make test")
+    changes = replacements(items(*made, *made, *turn("b", 900)), OldTraffic([], [2, 3, 4, 5]), True)
+    assert changes[5] == (Text(FOLD),)

@@ -13,7 +13,9 @@ from actors.domain.compaction.sizing import SizeEstimator, weigh
 from actors.domain.conversation.messages import Text, Usage
 from actors.domain.conversation.summary import Summary
 from actors.domain.policies import Compaction
+from actors.domain.recovery.reshaping.parts import mark
 from actors.domain.results import Failure
+from actors.domain.shape import Shape
 
 
 def inputs_of(
@@ -282,6 +284,7 @@ def test_a_clip_keeps_room_for_its_note():
     [
         pytest.param(2495, 9000, {}, False, id="clipped to the threshold"),
         pytest.param(2496, 9000, {}, True, id="clipped, and still past it"),
+        pytest.param(2495, 5500, {}, False, id="however little was clipped"),
         pytest.param(100, 9000, {"reason": "manual"}, True, id="the user asked for a summary"),
         pytest.param(
             2495, 3500, {"rejection": rejected(10_000, 12_000), "preamble": 500}, False, id="to 3/4"
@@ -295,8 +298,9 @@ def test_history_is_summarised_when_clipping_is_not_enough(history, size, fields
     assert bool(planned(reply(history), *turn("a", size), **fields).replaced) is is_summarised
 
 
-def test_a_clip_is_still_made_when_a_summary_would_gain_too_little():
-    plan = planned(reply(100), user(5000), *turn("a", 4000), pending=[1], prompt_accepted=True)
+@pytest.mark.parametrize("size", [4000, 9000])
+def test_a_clip_is_still_made_when_a_summary_would_gain_too_little(size):
+    plan = planned(reply(100), user(5000), *turn("a", size), pending=[1], prompt_accepted=True)
     assert (weights(plan), plan.replaced) == ({"e3": 2500}, ())
 
 
@@ -495,7 +499,7 @@ def test_saving_early_is_edits_alone(age, targets):
     assert plan.kept_tokens == pytest.approx(2 * sum(weigh(content) for content in left.values() if content))
 
 
-@pytest.mark.parametrize(("padding", "is_made"), [(100, False), (1000, True)])
+@pytest.mark.parametrize(("padding", "is_made"), [(416, False), (417, True)])
 def test_masks_that_are_mostly_names_gain_too_little(padding, is_made):
     listing = " ".join(f"file_{number:04}" for number in range(300))
     inputs = inputs_of(
@@ -552,3 +556,50 @@ def test_a_prompt_sent_alone_teaches_its_density_and_leaves_the_anchor():
         False,
     )
     assert inputs.after_probe(Usage(), 16, None).estimator.accepted == 6000
+
+
+@pytest.mark.parametrize(("oldest", "count"), [(500, 3), (501, 2)])
+def test_steering_takes_a_quarter_of_the_room_beside_the_task(oldest, count):
+    talk = user(2000), user(oldest), user(500), user(1000), *answers(60)
+    assert len(planned(*talk, pending=[0], seen=[1, 2, 3]).carried.unanswered) == 1 + count
+
+
+def test_a_pending_prompt_far_back_makes_no_room_for_what_came_before_it():
+    talk = *answers(80), *turn("a", 3000), user(100), reply(100)
+    assert planned(*talk, pending=[82]).first_kept_id == "e82"
+
+
+def test_words_that_the_server_refused_are_not_carried():
+    talk = [user("Refused."), user("Taken."), *answers(80)]
+    shape = Shape(hidden=frozenset({mark("text", talk, 0)}))
+    assert planned(*talk, shape=shape).carried.earlier == ("Taken.",)
+
+
+def test_a_result_that_is_both_stripped_and_clipped_stays_stripped():
+    talk = *turn("a", picture(), 9000), reply(100)
+    plan = planned(*answers(400), *talk, rejection=rejected(99_000, 99_999), window=99_000, preamble=89_000)
+    assert plan.replaced[-1].message.text.startswith("[An image is left out")
+
+
+def test_a_prompts_size_is_the_measured_one_where_there_is_one():
+    inputs = inputs_of(user(4000), pending=[0], known={"anchor_tokens": 12_000, "anchor_weight": 4000})
+    assert "about 12,000 tokens" in refuse_prompt(inputs).failure.error
+
+
+def test_the_newest_message_keeps_its_images_while_older_ones_can_go():
+    plan = planned(user(picture(9000)), user(picture(9000)), rejection=rejected(in_bytes=True))
+    assert list(weights(plan)) == ["e0"]
+
+
+def test_the_tail_is_masked_but_never_folded():
+    talk = *answers(200, 1000), *turn("a", 900), reply(FOLD_AGE)
+    plan = planned(*talk, window=200_000, policy={"keep_recent_tokens": 2 * FOLD_AGE})
+    assert list(weights(plan)) == ["e201"]
+
+
+def test_too_many_images_say_nothing_of_the_window_however_small_they_are():
+    verdict = Verdict("overflow", "why", "media", in_bytes=True)
+    assert [inputs_of(user(9000, *images)).images_caused(verdict) for images in ([picture(1)], [])] == [
+        True,
+        False,
+    ]

@@ -82,8 +82,8 @@ def test_what_the_model_can_see_is_not_shown_again():
 
 
 def test_all_the_words_in_any_order_count_only_when_the_phrase_is_nowhere():
-    branch = entries(user("a red door"), user("The DOOR is RED"), user("a blue door"), user("red"))
-    assert shown("red door", branch) == ["[user, id e0]\na red door"]
+    branch = entries(user("a Red door"), user("The DOOR is RED"), user("a blue door"), user("red"))
+    assert shown("red door", branch) == ["[user, id e0]\na Red door"]
     assert shown("red door", branch[1:]) == ["[user, id e1]\nThe DOOR is RED"]
 
 

@@ -339,3 +339,22 @@ def lesson(window, stated=False, provider="p", model="m", declared=9000):
 def test_a_record_gives_back_this_models_window_and_the_age_of_a_guess(lessons, window, ceiling, age):
     expected = SizeEstimator(window, ceiling, exact_usage=True), Guess(age)
     assert restored(lessons, ("p", "m"), 9000, True) == expected
+
+
+def test_a_guess_that_is_borne_out_again_is_kept_four_times_longer():
+    guess = Guess(tries=1).after_lowering(FRESH, GUESSED, 5000)
+    assert Guess(62, tries=guess.tries).after_compaction(GUESSED) == (GUESSED, Guess(63, tries=1))
+    assert Guess(63, tries=guess.tries).after_compaction(GUESSED) == (
+        SizeEstimator(9000, 9000),
+        Guess(tries=2),
+    )
+    assert Guess(tries=1).after_lowering(FRESH, GUESSED, 100).tries == 1
+
+
+def test_a_rejection_that_bears_out_our_size_leaves_the_anchor():
+    assert MEASURED.after_rejection(10_000, 4000, overflow(12_000, 14_000)).anchor_tokens == 10_000
+
+
+def test_sizes_stay_whole_numbers_because_they_are_sent_and_stored():
+    estimator = FRESH.after_rejection(9000, 4000, overflow(9999))
+    assert (estimator.size(9000), SizeEstimator(9999, 9999).output_cap(8000, 4096)) == (10_998, 800)

@@ -235,7 +235,13 @@ def outcome(notes, kept, density=1.0, carried=Summary(""), replaced=1000, **fiel
     inputs = inputs_of(replaced, 900, **fields)
     plan = Plan(replaced=inputs.items[:1], carried=carried, summary_tokens=300, kept_tokens=kept)
     found = size_after(inputs, plan, filler(notes - 19), density)
-    return found.error if isinstance(found, Failure) else found
+    if isinstance(found, Failure):
+        assert (
+            found.advice
+            == "The history is untouched. Shorten the system prompt or the prompt, or use a larger window."
+        )
+        return found.error
+    return found
 
 
 @pytest.mark.parametrize(
@@ -268,6 +274,12 @@ def outcome(notes, kept, density=1.0, carried=Summary(""), replaced=1000, **fiel
             "With its summary the context takes 1,430 tokens of a window of 1,428.",
         ),
         (428, 1000, {"window": 1400}, 1428),
+        (
+            429,
+            1000,
+            {"window": 1400, "ceiling": 9000},
+            "With its summary the context takes 1,429 tokens of a window of 1,400.",
+        ),
         (429, 1000, {"window": 1400, "ceiling": 9000, "prompt_accepted": True}, 1429),
     ],
 )
