@@ -304,6 +304,8 @@ def simplified(schema):
 
 
 STRING, NULL, NODE = {"type": "string"}, {"type": "null"}, {"$ref": "#/$defs/Node"}
+SCALARS = [STRING, {"type": "number"}, {"type": "boolean"}]
+ANYTHING = {"anyOf": [*SCALARS, {"type": "object"}, {"type": "array", "items": {"anyOf": SCALARS}}]}
 DEFINITIONS = {"$defs": {"Node": {"properties": {"next": NODE}}}, "definitions": {"Word": STRING}}
 PLAIN_NODE = {"type": "object", "properties": {"next": {"type": "object", "description": "Another Node."}}}
 
@@ -321,23 +323,24 @@ PLAIN_NODE = {"type": "object", "properties": {"next": {"type": "object", "descr
         ({"enum": [1, "a"]}, {"type": "integer", "description": 'Also: {"enum": [1, "a"]}'}),
         ({"enum": ["", "a"]}, {**STRING, "description": 'Also: {"enum": ["", "a"]}'}),
         ({"items": NODE}, {"type": "array", "items": PLAIN_NODE}),
-        ({"type": "array"}, {"type": "array", "items": {}}),
+        ({"type": "array"}, {"type": "array", "items": ANYTHING}),
         ({"type": "object", "additionalProperties": False}, {"type": "object", "properties": {}}),
         ({"anyOf": [STRING, NULL]}, {**STRING, "description": 'Also: {"nullable": true}'}),
         ({"allOf": [NODE]}, PLAIN_NODE),
         ({"oneOf": [STRING, NODE]}, {"anyOf": [STRING, PLAIN_NODE]}),
-        ({"allOf": [{}, {}]}, {"description": 'Also: {"allOf": [{}, {}]}'}),
+        ({"allOf": [{}, {}]}, {**ANYTHING, "description": 'Also: {"allOf": [{}, {}]}'}),
         ({"$ref": "#/definitions/Word", "description": "A."}, {**STRING, "description": "A."}),
         ({"$ref": "#/$defs/Lost"}, {"type": "object", "description": "Another Lost."}),
-        ({"type": 7, "required": True}, {}),
-        (True, {}),
+        ({"type": 7, "required": True}, ANYTHING),
+        (True, ANYTHING),
         (
-            {"properties": {"a": {}, "b c": {}, "é": {}}, "required": ["a", "b c", "lost"]},
+            {"properties": {"a": STRING, "b c": STRING, "é": STRING}, "required": ["a", "b c", "lost"]},
             {
                 "type": "object",
-                "properties": {"a": {}},
+                "properties": {"a": STRING},
                 "required": ["a"],
-                "description": 'Also: {"required property b c": {}, "optional property é": {}}',
+                "description": 'Also: {"required property b c": {"type": "string"}, '
+                '"optional property é": {"type": "string"}}',
             },
         ),
     ],
