@@ -24,6 +24,7 @@ from actors.domain.conversation.entries import (
     NoteEntry,
     OtherEntry,
     Record,
+    pruned,
     span_of,
 )
 from actors.domain.conversation.messages import Opaque, Text, Thinking
@@ -343,3 +344,28 @@ def test_a_call_with_no_result_is_told_whether_it_started():
 )
 def test_the_answers_that_did_not_fit_are_those_of_the_unfinished_prompt(messages, misfits):
     assert Context(entries(*messages)).misfits() == misfits
+
+
+FAILED, LABEL = MessageEntry("f", None, reply("half", stop="aborted")), OtherEntry("o", None, "label")
+
+
+@pytest.mark.parametrize(
+    ("span", "left"),
+    [
+        pytest.param([A, LABEL, FAILED, edit("f"), B], [A, B], id="what adds nothing"),
+        pytest.param(
+            [A, B, C, edit("e1"), edit("e2", "z"), D], [A, C, edit("e2", "z"), D], id="what is omitted"
+        ),
+        pytest.param([A, edit("e0"), B], None, id="not the entry that a compaction keeps from"),
+        pytest.param([edit("gone"), A, B], None, id="whatever its kind"),
+        pytest.param([A, B, LABEL, C, edit("gone"), C], None, id="nor what follows the last reply"),
+        pytest.param([A, LABEL, C], None, id="if there is one"),
+    ],
+)
+def test_a_span_is_pruned_of_entries_that_have_no_part_in_its_context(span, left):
+    assert pruned(span) == (left or span)
+    assert Context(pruned(span)).items() == Context(span).items()
+
+
+def test_a_span_does_not_hold_a_failed_replys_text():
+    assert [entry.message.text for entry in span_of([FAILED, B, A])] == ["a", "b", ""]

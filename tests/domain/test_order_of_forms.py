@@ -5,7 +5,7 @@ from building import call, error, picture, reply, result, turn, user
 
 from actors.domain.conversation.messages import Image, Opaque, Text, Thinking
 from actors.domain.conversation.summary import summary_message
-from actors.domain.recovery.reshaping import next_shape
+from actors.domain.recovery.reshaping import next_shape, without_leftovers
 from actors.domain.recovery.reshaping.complaint import Complaint
 from actors.domain.recovery.reshaping.parts import image_mark, images_of, mark
 from actors.domain.recovery.verdicts import judge_error
@@ -516,3 +516,20 @@ def test_a_step_is_kept_only_while_it_moves_the_server_on(words, messages, field
 def test_a_complaint_is_read_as_plain_words_without_the_models_name(text, words, index):
     complaint = Complaint(error(text, model="my-vision-model"))
     assert (complaint.words, complaint.index) == (words, index)
+
+
+@pytest.mark.parametrize(
+    ("messages", "prompt_at", "hidden"),
+    [
+        ([*LEFT, user("e")], 4, "text@2 text@3"),
+        ([summary_message("a"), user("b"), user("c")], 2, "text@1"),
+        (LEFT, 2, None),
+        ([*LEFT, *turn("a", "1")], 3, None),
+    ],
+)
+def test_a_refused_transcript_loses_what_earlier_prompts_left_unanswered(messages, prompt_at, hidden):
+    found = without_leftovers(messages, prompt_at, ORIGINAL)
+    assert (found and described(found.shape, messages)) == hidden
+    if found:
+        assert found.change.endswith("replaced by a note")
+        assert without_leftovers(messages, prompt_at, found.shape) is None
