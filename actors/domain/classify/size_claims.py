@@ -81,12 +81,14 @@ def size_claims(error: Reading) -> tuple[tuple[Subject, str], ...]:
     excess = tuple([phrase for phrase in v.EXCESS if phrase in error.words])
     if not (excess or has(error.words, v.BOUND)):
         return ()
-    claims = []
+    claims: list[tuple[Subject, str]] = []
     for clause in error.clauses:
         if len(clause) < 4 or clause.endswith(_VAGUE_NAMES):
             continue
         if (at := _complaint_at(clause, excess, error.status)) is None or has(clause, v.NOT_ABOUT_SIZE):
             continue
-        if subject := _subject(clause, at, error.status):
+        if " string " in clause and " image url " in error.words:  # one image's data, however long
+            claims.append(("field", clause))
+        elif subject := _subject(clause, at, error.status):
             claims.append((subject, clause))
     return tuple(claims)
