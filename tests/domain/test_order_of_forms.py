@@ -1,13 +1,15 @@
 """The order in which plainer forms are tried, for a server that refuses them all in the same words."""
 
 import pytest
-from building import call, error, picture, reply, result, turn, user
+from building import call, error, picture, reply, request, result, turn, user
 
+from actors.domain.classify import Verdict
 from actors.domain.conversation.messages import Image, Opaque, Text, Thinking
 from actors.domain.conversation.summary import summary_message
 from actors.domain.recovery.reshaping import next_shape, without_leftovers
 from actors.domain.recovery.reshaping.complaint import Complaint
 from actors.domain.recovery.reshaping.parts import image_mark, images_of, mark
+from actors.domain.recovery.reshaping.reshape import UNCHANGED
 from actors.domain.recovery.verdicts import judge_error
 from actors.domain.requests import Messages, Request, ToolSpec
 from actors.domain.shape import ORIGINAL, WIRE_CHANGES, Shape
@@ -25,7 +27,9 @@ def described(shape, messages):
     return " ".join([*parts, *([f"cap{shape.max_tokens}"] if shape.max_tokens else [])]) or "original"
 
 
-def tries(words, messages, status=400, prompt_at=None, wire=frozenset(), shape=ORIGINAL, system="", **fields):
+def search(
+    words, messages, status=400, prompt_at=None, wire=frozenset(), shape=ORIGINAL, system="", **fields
+):
     """The shapes that are tried. `words` may be a list, whose last is then repeated.
 
     An error with no status gets no guesses, which leaves what its words suggest.
@@ -36,8 +40,12 @@ def tries(words, messages, status=400, prompt_at=None, wire=frozenset(), shape=O
         sent = Request("reply", "m", system, Messages(messages), (TOOL,), 4096, shape=shape, **fields)
         found = next_shape(sent, refusal, judge_error(refusal), tried, prompt_at=prompt_at, wire_changes=wire)
         if found is None:
-            return [described(one.shape, messages) for one in tried]
+            return tried
         shape, tried = found.shape, (*tried, found)
+
+
+def tries(words, messages, **fields):
+    return [described(one.shape, messages) for one in search(words, messages, **fields)]
 
 
 def own(*parts, **fields):
@@ -533,3 +541,47 @@ def test_a_refused_transcript_loses_what_earlier_prompts_left_unanswered(message
     if found:
         assert found.change.endswith("replaced by a note")
         assert without_leftovers(messages, prompt_at, found.shape) is None
+
+
+def test_the_last_guess_holds_for_its_own_conversation_alone():
+    assert search(VAGUE, HELLO, wire=WIRE_CHANGES)[-1].shape.shared() == ORIGINAL
+
+
+def test_a_vague_refusal_is_sent_again_unchanged_once_in_a_request():
+    said = [VAGUE, "Bad request", "Something is off", "Bad request"]
+    changes = [one.change for one in search(said, HELLO, wire=WIRE_CHANGES)]
+    assert (changes[0], changes.count(UNCHANGED)) == (UNCHANGED, 1)
+
+
+def test_a_request_is_reshaped_ten_times_at_most():
+    assert len(tries(VAGUE, FOREIGN, wire=WIRE_CHANGES, system="Be brief.", output_schema={})) == 10
+
+
+def test_a_stated_size_in_bytes_points_to_the_large_images_together():
+    shown = [user("a"), own(call("a")), result("a", picture(100_000), picture(100_001), picture(3))]
+    assert tries("The image has 100000 bytes", shown)[0] == "image100000 image100001"
+
+
+def test_after_four_images_that_are_pointed_to_the_rest_go_together():
+    shown = [*(user(picture(size)) for size in range(1, 8)), own("a"), user("b")]
+    said = [f"messages[{at}]: Could not process the image" for at in range(5)]
+    assert [len(shape.split()) for shape in tries(said, shown)[:5]] == [1, 2, 3, 4, 7]
+
+
+def test_a_model_that_has_not_answered_may_object_to_any_image():
+    assert "image1" in tries(VAGUE, [user(picture(1)), reply("a"), user("b")])
+
+
+def test_what_was_accepted_is_no_suspect_on_the_way_out():
+    talk = [user("a", picture(1)), own(sealed(1), "b"), user("c"), own(sealed(3), "d"), user("e"), user("f")]
+    assert tries(FILTERED, talk, prompt_at=5) == ["text@4", "thinking@3", "text@3", "text@3 text@4"]
+
+
+def test_a_summary_is_no_leftover_of_a_failed_prompt():
+    assert tries(FILTERED, [summary_message("a"), user("b")], prompt_at=1) == []
+
+
+def test_a_garbled_reply_is_no_fault_of_the_form():
+    refusal, asked = error("Error in the Jinja template", 500), request(user("a"), user("b"))
+    found = [next_shape(asked, refusal, Verdict("transient", "", rule), ()) for rule in ("garbled", "other")]
+    assert [one is None for one in found] == [True, False]

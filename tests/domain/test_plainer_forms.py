@@ -1,5 +1,7 @@
 """What each change of shape makes of a request."""
 
+import weakref
+
 import pytest
 from building import call, picture, reply, request, result, turn, user
 
@@ -7,6 +9,7 @@ from actors.domain.conversation.messages import Image, Opaque, Text, Thinking, T
 from actors.domain.conversation.summary import summary_message
 from actors.domain.recovery.reshaping import reshaped, with_notes
 from actors.domain.recovery.reshaping.changes import Step
+from actors.domain.recovery.reshaping.memo import by_identity
 from actors.domain.recovery.reshaping.parts import (
     ATTACHMENT_NOTE,
     IMAGE_NOTE,
@@ -404,3 +407,33 @@ def test_a_step_is_told_in_words():
         "1 message replaced by a note",
         "the output cap lowered to 2,048",
     ]
+
+
+def test_what_was_tried_all_at_once_is_marked_as_unproven():
+    shape = Step(("c",)).onto(Step(("b",), unproven=True).onto(shape_of("a")))
+    assert shape.shared() == shape_of("a c")
+
+
+def test_a_summary_does_not_uncover_other_hidden_messages():
+    later = [summary_message("Notes."), user("yes"), *TALK[4:6]]
+    shown = with_notes(later, shape_of(hidden=[mark("text", TALK, 3), mark("text", TALK, 5)]))
+    assert shown[1::2] == [user(MESSAGE_NOTE), result("b", RESULT_NOTE)]
+    assert with_notes(later[:1], shape_of(hidden=[mark("text", TALK, 3)])) == later[:1]
+    assert with_notes(later, Shape()) == later
+
+
+def test_work_on_a_message_is_done_once_and_kept_no_longer_than_the_message():
+    done = []
+
+    @by_identity
+    def ending(message, text):
+        done.append(text)
+        return user(message.text, text) if text else message
+
+    first, second = user("a"), user("b")
+    asked = [(first, "?"), (second, "?"), (first, "?"), (first, "!"), (second, ""), (second, "")]
+    assert [ending(*one).text for one in asked] == ["a?", "b?", "a?", "a!", "b", "b"]
+    assert done == ["?", "?", "!", ""]
+    held = [weakref.ref(ending(first, "!")), weakref.ref(second)]
+    del first, second, asked
+    assert [one() for one in held] == [None, None]

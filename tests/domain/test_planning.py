@@ -560,7 +560,7 @@ def test_a_prompt_sent_alone_teaches_its_density_and_leaves_the_anchor():
 
 @pytest.mark.parametrize(("oldest", "count"), [(500, 3), (501, 2)])
 def test_steering_takes_a_quarter_of_the_room_beside_the_task(oldest, count):
-    talk = user(2000), user(oldest), user(500), user(1000), *answers(60)
+    talk = user(2000), user(oldest), user(300), user(1200), *answers(60)
     assert len(planned(*talk, pending=[0], seen=[1, 2, 3]).carried.unanswered) == 1 + count
 
 

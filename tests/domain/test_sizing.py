@@ -358,3 +358,8 @@ def test_a_rejection_that_bears_out_our_size_leaves_the_anchor():
 def test_sizes_stay_whole_numbers_because_they_are_sent_and_stored():
     estimator = FRESH.after_rejection(9000, 4000, overflow(9999))
     assert (estimator.size(9000), SizeEstimator(9999, 9999).output_cap(8000, 4096)) == (10_998, 800)
+
+
+def test_a_record_counts_the_times_that_a_guess_was_given_up():
+    lessons = [lesson(9000, stated=True), lesson(3000), lesson(9000, stated=True), lesson(3000)]
+    assert restored(lessons, ("p", "m"), 9000, False)[1] == Guess(tries=1)
