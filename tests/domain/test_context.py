@@ -356,6 +356,7 @@ FAILED, LABEL = MessageEntry("f", None, reply("half", stop="aborted")), OtherEnt
         pytest.param(
             [A, B, C, edit("e1"), edit("e2", "z"), D], [A, C, edit("e2", "z"), D], id="what is omitted"
         ),
+        pytest.param([A, edit("gone"), FAILED, B, C], [A, B, C], id="an edit of what has gone"),
         pytest.param([A, edit("e0"), B], None, id="not the entry that a compaction keeps from"),
         pytest.param([edit("gone"), A, B], None, id="whatever its kind"),
         pytest.param([A, B, LABEL, C, edit("gone"), C], None, id="nor what follows the last reply"),

@@ -585,3 +585,15 @@ def test_a_garbled_reply_is_no_fault_of_the_form():
     refusal, asked = error("Error in the Jinja template", 500), request(user("a"), user("b"))
     found = [next_shape(asked, refusal, Verdict("transient", "", rule), ()) for rule in ("garbled", "other")]
     assert [one is None for one in found] == [True, False]
+
+
+def test_what_is_hidden_already_is_no_suspect():
+    hidden = Shape(hidden=frozenset(image_mark(picture(size)) for size in range(1, 7)))
+    talk = [user(*map(picture, range(1, 9))), reply("a"), user("b")]
+    first = search("Could not process the image", talk, shape=hidden)[0]
+    assert first.change == "1 image replaced by a note"
+
+
+def test_a_servers_own_block_has_no_fields_to_leave_out():
+    talk = [user("a"), own(Opaque("chat", {"b": 1}), "c", extra={"chat": {"b": 1}}), user("d")]
+    assert tries("Unknown field: b", talk, status=None) == ["no-field:b"]

@@ -237,6 +237,11 @@ def test_another_result_under_a_reused_id_is_not_hidden():
     assert with_notes(turn("b", "3"), shape_of(hidden=[mark("text", TALK, 5)])) == turn("b", "3")
 
 
+def test_a_clients_broken_text_has_a_fingerprint():
+    talk = [user("\ud83d")]
+    assert with_notes(talk, shape_of(hidden=[mark("text", talk, 0)])) == [user(MESSAGE_NOTE)]
+
+
 def test_fingerprints_are_stored_so_they_never_change():
     marks = [mark("text", TALK, at) for at in range(3)] + [
         image_mark(picture()),
