@@ -48,7 +48,8 @@ async def test_only_the_broken_image_of_a_tool_is_replaced(words, tmp_path):
         BAD_IMAGE,
         VAGUE,
         "image exceeds 5 MB maximum: 8259148 bytes > 5242880 bytes",
-        "Invalid 'messages[0].content[1].image_url.url': string too long. Expected a string with maximum length 20971520",
+        "Invalid 'messages[0].content[1].image_url.url': string too long. "
+        "Expected a string with maximum length 20971520",
     ],
 )
 async def test_a_prompts_own_image_fails_that_prompt_each_time_and_no_other(words):
