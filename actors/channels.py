@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Generic, Protocol, Self, TypeVar
 
 import anyio
@@ -78,6 +79,16 @@ class Inbox(Generic[T]):
         self.size = 0
 
 
+@cache
+def _scope_type() -> type[anyio.CancelScope]:
+    return type(anyio.CancelScope())
+
+
+def cancel_scope(deadline: float = math.inf) -> anyio.CancelScope:
+    """anyio looks up the event loop's library for each new scope. Here it is always asyncio."""
+    return _scope_type()(deadline=deadline)
+
+
 class CancelToken:
     """Travels inside a request, because a message that cancels would queue behind the work it should stop."""
 
@@ -105,7 +116,7 @@ class CancelToken:
 
     def scope(self) -> anyio.CancelScope:
         """A scope to work in, which this token cancels."""
-        scope = anyio.CancelScope()
+        scope = cancel_scope()
         self.on_cancel(scope.cancel)
         return scope
 

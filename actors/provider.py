@@ -8,7 +8,7 @@ from typing import Any, Literal
 import anyio
 from attrs import evolve, field, frozen
 
-from actors.channels import Inbox, Outbox, is_callees_fault
+from actors.channels import Inbox, Outbox, cancel_scope, is_callees_fault
 from actors.domain.classify import report_of
 from actors.domain.conversation.cleaning import parse_call
 from actors.domain.conversation.messages import (
@@ -181,15 +181,12 @@ class FunctionActor:
     async def run(self, inbox: Inbox[Call], outbox: Outbox[ProviderOutput]) -> None:
         while True:
             # One scope serves until a call is cancelled. One for each call would be a tenth of a turn's cost.
-            with anyio.CancelScope() as scope:
+            with cancel_scope() as scope:
                 while not scope.cancel_called:
                     await inbox.wait()
                     if not inbox.size:
                         return
                     await self._answer(inbox.receive_nowait(), outbox, scope)
-
-    async def _run(self, request: Request, reply: Reply) -> None:
-        await self.function(request, reply)  # which may be any awaitable, and may do work before it gives one
 
     async def _answer(self, call: Call, outbox: Outbox[ProviderOutput], scope: anyio.CancelScope) -> None:
         reply = Reply(call, outbox)
@@ -202,7 +199,7 @@ class FunctionActor:
         if not call.cancel.cancelled:
             call.cancel.on_cancel(stop)
             try:
-                await within(call.variables, self._run(call.request, reply))
+                await within(call.variables, call.variables.run(self.function, call.request, reply))
             except BaseException as error:
                 if not is_callees_fault(error):
                     if scope.cancel_called:

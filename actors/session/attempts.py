@@ -62,9 +62,7 @@ class Attempts(Struct):
         """What the model would be sent now."""
         history, state = self.history, self.models.current
         model, context, estimator = state.endpoint.model, history.context, state.estimator
-        cap = estimator.output_cap(
-            estimator.size(history.weight), min(model.max_tokens, shape.max_tokens or model.max_tokens)
-        )
+        cap = estimator.output_cap(estimator.size(history.weight), state.max_tokens_in(shape))
         return Request(
             "reply",
             model.name,
@@ -91,7 +89,7 @@ class Attempts(Struct):
             endpoint, request_id, request if shape is ORIGINAL else reshaped(request), abort, emit
         )
         spending.add(end.message, size)
-        max_tokens = min(endpoint.model.max_tokens, shape.max_tokens or endpoint.model.max_tokens)
+        max_tokens = state.max_tokens_in(shape)
         if shape is not state.shape:  # a plainer form may well be smaller
             estimator = estimator.anchored_at(size, weight)
         reply, verdict = examine(end.message, request, weight, estimator, max_tokens)

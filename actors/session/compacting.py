@@ -52,10 +52,8 @@ class Compacting(Struct):
 
     def is_short_of_room(self) -> bool:
         history, estimator = self.history, self.models.current.estimator
-        threshold = shares.threshold(
-            estimator.window, history.preamble_weight * estimator.density, self.policy
-        )
-        return self.policy.enabled and estimator.size(history.weight) > threshold
+        size, preamble = estimator.size(history.weight), history.preamble_weight * estimator.density
+        return self.policy.enabled and size > shares.threshold(estimator.window, preamble, self.policy)
 
     def saving(self, starts_prompt: bool) -> tuple[RepairInput, Plan] | None:
         """Masks that are worth making before the request that is about to be sent."""

@@ -41,8 +41,11 @@ class ModelState:
 
     @property
     def max_tokens(self) -> int:
+        return self.max_tokens_in(self.shape)
+
+    def max_tokens_in(self, shape: Shape) -> int:
         declared = self.endpoint.model.max_tokens
-        return min(declared, self.shape.max_tokens or declared)
+        return min(declared, shape.max_tokens) if shape.max_tokens else declared
 
     def as_writer(self) -> Writer:
         model = evolve(self.endpoint.model, max_tokens=self.max_tokens)

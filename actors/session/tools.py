@@ -11,7 +11,7 @@ import anyio
 from attrs import evolve
 from msgspec import Struct, field
 
-from actors.channels import CancelToken
+from actors.channels import CancelToken, cancel_scope
 from actors.domain import events
 from actors.domain.conversation.calls import ALL_STARTED, NOT_STARTED, CallStatus
 from actors.domain.conversation.cleaning import NO_OUTPUT, clean_content, well_formed
@@ -42,9 +42,11 @@ class ToolRunner(Struct):
 
     def first_status(self, calls: Sequence[ToolCall]) -> CallStatus:
         """What is recorded with a reply. While one call waits for approval, none starts."""
+        if len(calls) == 1 and not self._needs_approval(calls[0]):
+            return ALL_STARTED
         if pending := list(filter(self._needs_approval, calls)):
             return CallStatus((), _ids(calls), _ids(pending))
-        return self._status(calls) if len(calls) > 1 else ALL_STARTED
+        return self._status(calls)
 
     async def run(
         self,
@@ -57,7 +59,7 @@ class ToolRunner(Struct):
         """The first batch is on record as started. With a `refusal`, each call gets that in place of a run."""
         results: list[ToolResultMessage] = []
         while calls:
-            size = self._batch_size(calls)
+            size = self._batch_size(calls) if len(calls) > 1 else 1
             if results and not (refusal or abort.cancelled):
                 await self.history.start_calls(reply_id, self._status(calls))
                 if any(map(self._needs_approval, calls[:size])):  # not even a power cut may repeat it
@@ -126,16 +128,20 @@ class ToolRunner(Struct):
         self, calls: Sequence[ToolCall], deps: Any, abort: CancelToken, refusal: str | None
     ) -> list[ToolResultMessage]:
         emit, inbox, loop = self.announcer.emit, self.mailbox.inbox, asyncio.get_running_loop()
+        running: dict[str, asyncio.Task[None]] = {}
         for call in calls:
             emit(events.ToolExecutionStart(call))
-        running = {call.id: loop.create_task(self._call(call, deps, abort, refusal)) for call in calls}
-        stored: list[tuple[ToolResultMessage, str]] = []
+        for call in calls:
+            running[call.id] = loop.create_task(self._call(call, deps, abort, refusal))
+        results: list[ToolResultMessage] = []
+        entry_ids: list[str] = []
         try:
             while running:
                 if not inbox.size:
                     await inbox.wait()
                 if type(ended := inbox.receive_nowait()) is CallEnded and ended.call.id in running:
-                    stored.append((ended.result, await self.history.add(ended.result)))
+                    entry_ids.append(await self.history.add(ended.result))
+                    results.append(ended.result)
                     del running[ended.call.id]
                     emit(events.ToolExecutionEnd(ended.call, ended.result, ended.exception))
                 else:
@@ -146,13 +152,15 @@ class ToolRunner(Struct):
         finally:
             for task in running.values():
                 task.cancel()
-            for result, entry_id in stored:
+            for result, entry_id in zip(results, entry_ids):  # noqa: B905 (they grow together)
                 self.announcer.recorded(result, entry_id)
-        return [result for result, _ in stored]
+        return results
 
     async def _call(self, call: ToolCall, deps: Any, abort: CancelToken, refusal: str | None) -> None:
         """The body of a call's own task."""
         tool, exception = self.tools.get(call.name), None
+        if call.name in self._left_running and not refusal:
+            await self._wait_for_thread(call.name, abort)
         if refusal or abort.cancelled:
             result = error_result(call, refusal or NOT_STARTED)
         elif tool is None:
@@ -164,20 +172,18 @@ class ToolRunner(Struct):
             )
         else:
             current_call.set(ToolContext(call.id, deps))
-            result, exception = await self._run_alone(tool, call, abort)
+            result, exception = await _run(tool, call, abort) or self._cut_short(tool, call, abort)
         if not self.mailbox.inbox.is_closed:
             self.mailbox.inbox.send(CallEnded(call, result, exception))
 
-    async def _run_alone(self, tool: Tool, call: ToolCall, abort: CancelToken) -> _Ending:
+    async def _wait_for_thread(self, name: str, abort: CancelToken) -> None:
         """A thread cannot be cancelled, and a model's answer to a timeout is often the same call again."""
-        if earlier := self._left_running.get(call.name):
-            with abort.scope(), anyio.move_on_after(LEFT_RUNNING_PATIENCE):
-                await asyncio.wrap_future(earlier)
-            if abort.cancelled:
-                return error_result(call, NOT_STARTED), None
-            del self._left_running[call.name]
-        if ending := await _run(tool, call, abort):
-            return ending
+        with abort.scope(), anyio.move_on_after(LEFT_RUNNING_PATIENCE):
+            await asyncio.wrap_future(self._left_running[name])
+        if not abort.cancelled:
+            del self._left_running[name]
+
+    def _cut_short(self, tool: Tool, call: ToolCall, abort: CancelToken) -> _Ending:
         if not tool.concurrent and (work := left_running.get(None)):
             self._left_running[call.name] = work
         if abort.cancelled:
@@ -188,9 +194,7 @@ class ToolRunner(Struct):
 
 async def _run(tool: Tool, call: ToolCall, abort: CancelToken) -> _Ending | None:
     """None if an abort or its timeout cut it short."""
-    scope = anyio.CancelScope(
-        deadline=math.inf if tool.timeout is None else anyio.current_time() + tool.timeout
-    )
+    scope = cancel_scope(math.inf if tool.timeout is None else anyio.current_time() + tool.timeout)
     abort.on_cancel(scope.cancel)
     try:
         with scope:

@@ -19,6 +19,7 @@ from actors.domain.conversation.messages import (
     ToolCall,
     Usage,
     UserMessage,
+    with_content,
 )
 
 # Far deeper than any real arguments, and well within what JSON readers take.
@@ -104,11 +105,14 @@ def with_unique_ids(message: AssistantMessage, taken: Set[str]) -> AssistantMess
                 content[position] = ToolCall(
                     call_id, block.name, block.arguments, block.malformed, block.extra
                 )
-    return evolve(message, content=tuple(content)) if number > len(taken) else message
+    return with_content(message, tuple(content)) if number > len(taken) else message
 
 
 def says_something(content: Content) -> bool:
-    return not {Text, ToolCall}.isdisjoint(map(type, content))
+    for block in content:  # noqa: SIM110 (a third of the time of any())
+        if type(block) is Text or type(block) is ToolCall:
+            return True
+    return False
 
 
 def is_sendable(reply: AssistantMessage) -> bool:

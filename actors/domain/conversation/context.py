@@ -130,7 +130,8 @@ class Context:
             if self._reader and not wrote(self._reader, message):
                 message = _for_another_model(message)
             if is_sendable(message):
-                self.close_calls()
+                if self.open_calls:
+                    self.close_calls()
                 self._push(entry_id, self._open(message))
         elif type(message) is UserMessage and message.content:
             self.close_calls()
@@ -188,10 +189,12 @@ class Context:
 
     def _open(self, message: AssistantMessage) -> AssistantMessage:
         if recorded := message.tool_calls:
-            sent = recorded
-            if len(recorded) > 1 or recorded[0].id in self.call_ids or is_blank(recorded[0].id):
-                message = with_unique_ids(message, self.call_ids)
-                sent = message.tool_calls
+            if len(recorded) == 1 and (call := recorded[0]).id not in self.call_ids and not is_blank(call.id):
+                self._sent_calls, self.open_calls[call.id] = [call.id], call
+                self.call_ids.add(call.id)
+                return message
+            message = with_unique_ids(message, self.call_ids)
+            sent = message.tool_calls
             self._sent_calls = [call.id for call in reversed(sent)]
             self.call_ids.update(self._sent_calls)
             for old, new in zip(recorded, sent, strict=True):
@@ -200,9 +203,14 @@ class Context:
 
     def _place(self, call_id: str, entry_id: str | None, result: Message) -> None:
         """Results are recorded as they come, and some servers match them to their calls by position."""
-        self._early_results[call_id] = entry_id, result
-        while self._sent_calls and self._sent_calls[-1] in self._early_results:
-            self._push(*self._early_results.pop(self._sent_calls.pop()))
+        sent, early = self._sent_calls, self._early_results
+        if sent[-1] != call_id:
+            early[call_id] = entry_id, result
+            return
+        sent.pop()
+        self._push(entry_id, result)
+        while sent and sent[-1] in early:
+            self._push(*early.pop(sent.pop()))
 
     def _push(self, entry_id: str | None, message: Message, summary: Summary | None = None) -> None:
         weight = weigh(message.content)

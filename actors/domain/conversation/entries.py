@@ -7,9 +7,16 @@ that holds them, so branching from before one undoes it.
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, ClassVar
 
-from attrs import evolve, frozen
+from attrs import frozen
 
-from actors.domain.conversation.messages import NO_USAGE, AssistantMessage, Content, Message, Usage
+from actors.domain.conversation.messages import (
+    NO_USAGE,
+    AssistantMessage,
+    Content,
+    Message,
+    Usage,
+    with_content,
+)
 
 
 @frozen
@@ -94,7 +101,11 @@ CALLS = "agentloop.calls"  # reply (an entry id); started, waiting and pending (
 
 
 def emptied(entry: MessageEntry) -> MessageEntry:
-    return evolve(entry, message=evolve(entry.message, content=())) if entry.message.content else entry
+    if not entry.message.content:
+        return entry
+    return MessageEntry(
+        entry.id, entry.parent_id, with_content(entry.message, ()), entry.tokens, entry.window
+    )
 
 
 def _is_reply(entry: Entry) -> bool:

@@ -1,9 +1,10 @@
 """What a conversation is made of."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
+from typing import Any, ClassVar, Literal, TypeVar
 
-from attrs import field, frozen
+from attrs import field, fields, frozen
 from attrs.validators import instance_of, optional
 
 # "pause": the server broke off its own work, and goes on when the reply is sent back.
@@ -122,7 +123,9 @@ class AssistantMessage(_HasContent):
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
-        return tuple([block for block in self.content if type(block) is ToolCall])
+        if len(content := self.content) == 1:  # as most are, and this is asked several times a turn
+            return (block,) if type(block := content[0]) is ToolCall else ()
+        return tuple([block for block in content if type(block) is ToolCall])
 
     @property
     def measured(self) -> Usage:
@@ -146,6 +149,19 @@ class ToolResultMessage(_HasContent):
 
 
 Message = UserMessage | AssistantMessage | ToolResultMessage
+M = TypeVar("M", bound=Message)
+_AFTER_CONTENT: dict[type, Callable[[Any], tuple[Any, ...]]] = {
+    kind: attrgetter(*[one.name for one in fields(kind)[1:]])
+    for kind in (AssistantMessage, ToolResultMessage)
+}
+
+
+def with_content(message: M, content: Content) -> M:
+    """As `evolve` would, in a third of the time. Every turn and every mask comes through here."""
+    kind: Callable[..., M] = type(message)
+    if type(message) is UserMessage:
+        return kind(content, message.extra)
+    return kind(content, *_AFTER_CONTENT[type(message)](message))
 
 
 def error_result(call: ToolCall, text: str) -> ToolResultMessage:

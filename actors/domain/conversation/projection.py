@@ -2,11 +2,18 @@
 
 from collections.abc import Sequence
 
-from attrs import evolve
 from msgspec import Struct
 
 from actors.domain.conversation.entries import CompactionEntry, ContextEdit, Entry, MessageEntry, NoteEntry
-from actors.domain.conversation.messages import AssistantMessage, Content, Message, Text, UserMessage, text_of
+from actors.domain.conversation.messages import (
+    AssistantMessage,
+    Content,
+    Message,
+    Text,
+    UserMessage,
+    text_of,
+    with_content,
+)
 from actors.domain.conversation.summary import Summary, summary_message
 
 
@@ -35,7 +42,7 @@ def _show(entry: Entry, replacement: Content | None, outdated: bool) -> Shown | 
         if type(message) is AssistantMessage and message.failed:
             return None
         if replacement is not None:
-            message = evolve(message, content=replacement)
+            message = with_content(message, replacement)
         return Shown(entry.id, message.content, message, None, outdated, replacement is not None)
     if type(entry) is NoteEntry:
         content = replacement if replacement is not None and entry.kind == "custom" else entry.content
