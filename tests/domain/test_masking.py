@@ -16,6 +16,7 @@ from actors.domain.compaction.masking import (
     replacements,
     step_for,
 )
+from actors.domain.compaction.names import names_in
 from actors.domain.conversation.context import Item
 from actors.domain.conversation.messages import Text, Thinking
 from actors.domain.conversation.summary import Summary, summary_message
@@ -292,3 +293,10 @@ def test_a_fold_lists_no_command_that_is_still_in_view():
     made = turn("a", 900, command="make test")
     changes = replacements(items(*made, *made, *turn("b", 900)), OldTraffic([], [2, 3, 4, 5]), True)
     assert changes[5] == (Text(FOLD),)
+
+
+def test_a_name_keeps_its_accents_and_an_address_stays_whole():
+    assert names_in("See docs/übersicht.md, or ask ops@example.org.") == [
+        "docs/übersicht.md",
+        "ops@example.org",
+    ]

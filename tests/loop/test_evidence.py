@@ -92,6 +92,7 @@ async def test_a_server_that_truncates_in_silence_is_found_out(count):
         ),
         pytest.param(lambda request, turn: len(request.messages[-1].text) // 4, id="the cache left out"),
         pytest.param(lambda request, turn: size_of(request), id="thinking left out"),
+        pytest.param(lambda request, turn: 2048, id="a fixed figure"),
     ],
 )
 async def test_a_count_that_falls_for_another_reason_is_no_truncation(count):

@@ -7,7 +7,8 @@ from actors.domain.conversation.messages import Message, Text, ToolCall
 
 # A shorter name is easy to guess or to find again, and a longer one is data.
 SHORTEST_NAME, LONGEST_NAME = 7, 200
-_WORD = re.compile(rf"[\w./-]{{{SHORTEST_NAME},}}", re.ASCII)
+# Alphabets that put spaces between words. In others a sentence would run into the name beside it.
+_WORD = re.compile(rf"[\w\u00c0-\u052f./@-]{{{SHORTEST_NAME},}}", re.ASCII)
 _JOINED = re.compile(r"[A-Za-z].*[_./\d]|[_./\d].*[A-Za-z]|[a-z][A-Z]|\w-\w+-[A-Za-z]")
 
 

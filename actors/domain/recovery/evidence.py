@@ -3,7 +3,13 @@
 from attrs import evolve
 
 from actors.domain.classify import MARKER, Verdict
-from actors.domain.compaction.sizing import USEFUL_REPLY, SizeEstimator, weigh, weigh_visible
+from actors.domain.compaction.sizing import (
+    BYTES_PER_WEIGHT,
+    USEFUL_REPLY,
+    SizeEstimator,
+    weigh,
+    weigh_visible,
+)
 from actors.domain.conversation.messages import AssistantMessage
 from actors.domain.recovery.verdicts import judge_error
 from actors.domain.requests import Request
@@ -74,8 +80,6 @@ def _window_ended(
     if reply.window_full:
         return True
     reported = reply.usage.output
-    if not reported and cap == max_tokens:
-        return False
     if not reported or reached_cap(reply, cap):
         return cap < max_tokens  # the cap was lowered only because room is short
     total = (reply.measured.prompt_tokens or estimator.size(weight)) + reported
@@ -99,7 +103,8 @@ def _silent_limit(tokens: int, request: Request, weight: int, estimator: SizeEst
         return tokens if halved else None
     if weight - peak_weight < VISIBLE_GROWTH or held < LOWEST_PLATEAU * peak_tokens:
         return None
-    if estimator.keeps_up(tokens, weight):
+    # A count that was too large for its text from the start is a fixed figure, and measures nothing.
+    if estimator.keeps_up(tokens, weight) or peak_tokens > peak_weight * BYTES_PER_WEIGHT:
         return None
     stands_still = tokens == estimator.anchor_tokens and weigh(request.messages[-1].content) >= VISIBLE_GROWTH
     if stands_still or tokens < SHORTFALL * weigh_visible(request) * min(peak_tokens / peak_weight, 1):
