@@ -3,6 +3,7 @@
 import pytest
 from building import call, filler, items, reply, result, turn, user
 
+import agentloop
 from actors.domain.answers import Output, complaint
 from actors.domain.compaction.carrying import carry
 from actors.domain.compaction.masking import (
@@ -300,3 +301,7 @@ def test_a_name_keeps_its_accents_and_an_address_stays_whole():
         "docs/übersicht.md",
         "ops@example.org",
     ]
+
+
+def test_a_clients_empty_result_holds_no_commands():
+    assert commands_in(agentloop.ToolResultMessage((), "c", "read")) == []
