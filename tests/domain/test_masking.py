@@ -13,6 +13,7 @@ from actors.domain.compaction.masking import (
     SHORT_ARGUMENT,
     STEP,
     OldTraffic,
+    commands_in,
     old_traffic,
     replacements,
     step_for,
