@@ -139,7 +139,7 @@ class SQLite(Database):
         if not self._connection:
             uri = f"{Path(self._path).as_uri()}?mode=rw"
             connection = sqlite3.connect(
-                uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
             try:
                 connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
